@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recorder import tiny
-from trainwreck.recorder.feed.row_index import RowIndex
+from trainwreck.recorder.batches.row_index import RowIndex
 from watching import alarms, record
 
 OLD_TRL = version("trl").startswith("0.")

@@ -10,7 +10,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from trainwreck.recorder import lifecycle
 from trainwreck.recorder.imports import when_imported
 from trainwreck.recorder.options import Options
 
@@ -19,14 +18,21 @@ if TYPE_CHECKING:
 
 # The module that a script imports, and what in this package taps it.
 TAPS = [
-    ("torch", "taps.pytorch:tap_torch"),
-    ("transformers.trainer", "taps.trainer:tap_trainer"),
-    ("transformers.tokenization_utils_base", "taps.tokenizers:tap_tokenizers"),
-    ("trl.trainer.sft_trainer", "taps.preparation:tap_preparation"),
-    ("trl.trainer.dpo_trainer", "taps.preparation:tap_preparation"),
-    ("trl.trainer.reward_trainer", "taps.preparation:tap_preparation"),
-    ("deepspeed.runtime.engine", "taps.deepspeed:tap_deepspeed"),
-    *((module, f"lifecycle.{tap}") for module, tap in lifecycle.TAPS),
+    ("torch", "integrations.pytorch.steps:tap_torch"),
+    ("transformers.trainer", "integrations.transformers.trainer:tap_trainer"),
+    ("transformers.tokenization_utils_base", "integrations.transformers.tokenizers:tap_tokenizers"),
+    ("trl.trainer.sft_trainer", "integrations.trl.preparation:tap_preparation"),
+    ("trl.trainer.dpo_trainer", "integrations.trl.preparation:tap_preparation"),
+    ("trl.trainer.reward_trainer", "integrations.trl.preparation:tap_preparation"),
+    ("deepspeed.runtime.engine", "integrations.deepspeed:tap_deepspeed"),
+    ("torch", "loads:tap_state_dicts"),
+    ("torch", "integrations.pytorch.checkpoints:tap_checkpoints"),
+    ("transformers.modeling_utils", "loads:tap_pretrained"),
+    ("transformers.generation.utils", "integrations.transformers.generation:tap_generation"),
+    ("peft.peft_model", "loads:tap_adapters"),
+    ("peft.tuners.lora.model", "integrations.peft.merges:tap_merges"),
+    ("transformers.modeling_utils", "integrations.transformers.saves:tap_transformers_saves"),
+    ("peft.peft_model", "integrations.transformers.saves:tap_peft_saves"),
 ]
 
 current: "Recorder | None" = None  # taps do nothing while this is None
@@ -52,7 +58,7 @@ def attach(options: Options) -> None:
 
 def activate(recorder: "Recorder | None") -> None:
     global current
-    from trainwreck.recorder.taps import forward
+    from trainwreck.recorder.integrations.pytorch import forward
 
     current = recorder
     forward.listen(recorder is not None)
@@ -92,10 +98,10 @@ def install_taps() -> None:
 
 
 def _install_save_barriers() -> None:
-    from trainwreck.recorder.taps.barriers import SAVERS
+    from trainwreck.recorder.barriers import SAVERS
 
     for module in SAVERS:
-        when_imported(module, functools.partial(_install, "taps.barriers:bar_saves"))
+        when_imported(module, functools.partial(_install, "barriers:bar_saves"))
 
 
 def _install(tap: str, module: ModuleType) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from trainwreck.recorder.feed.batch import Batch
-from trainwreck.recorder.feed.draws import Draw
+from trainwreck.recorder.batches.batch import Batch
+from trainwreck.recorder.batches.draws import Draw
 
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
 

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import torch
 
-from trainwreck.recorder.feed.batch import Samples
+from trainwreck.recorder.batches.batch import Samples
 from trainwreck.recorder.measures import GradientNorms
 from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.recorder.suspicion import Suspicion, summary

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
+from trainwreck.recorder.batches import token_loss
+from trainwreck.recorder.batches.batch import Batch, Samples
+from trainwreck.recorder.batches.draws import Draws
+from trainwreck.recorder.batches.rows import unknown_rows
+from trainwreck.recorder.batches.tensors import named_tensors, token_ids
 from trainwreck.recorder.calls import Call, capture_inputs
-from trainwreck.recorder.feed import token_loss
-from trainwreck.recorder.feed.batch import Batch, Samples
-from trainwreck.recorder.feed.draws import Draws
-from trainwreck.recorder.feed.rows import unknown_rows
-from trainwreck.recorder.feed.tensors import named_tensors, token_ids
 from trainwreck.recorder.graph import loss_inputs, mark_outputs
 from trainwreck.recorder.subject import is_causal, is_encoder_decoder, unwrap
 from trainwreck.recorder.training import Training

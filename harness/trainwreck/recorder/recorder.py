@@ -13,19 +13,19 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 import torch
 
 from trainwreck.recorder import passes, settings
+from trainwreck.recorder.batches.draws import Draws
+from trainwreck.recorder.batches.rows import rows_for
 from trainwreck.recorder.brake import Brake
 from trainwreck.recorder.calls import Call
-from trainwreck.recorder.feed.draws import Draws
-from trainwreck.recorder.feed.rows import rows_for
-from trainwreck.recorder.feed.source import Source
 from trainwreck.recorder.guard import CannotSee, Guard
+from trainwreck.recorder.integrations.pytorch import forward
+from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for
+from trainwreck.recorder.integrations.trl.formatter import check_formatter
+from trainwreck.recorder.integrations.trl.source import Source
 from trainwreck.recorder.journal import Journal, place_in_job
 from trainwreck.recorder.options import Options
-from trainwreck.recorder.probes.formatter import check_formatter
 from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.recorder.subject import Subject, unwrap
-from trainwreck.recorder.taps import forward
-from trainwreck.recorder.taps.tokenizers import tokenizer_for
 from trainwreck.recorder.training import Training
 from trainwreck.recorder.window import Window
 

@@ -7,14 +7,18 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from trainwreck.recorder import attach, settings
+from trainwreck.recorder.batches.rows import DrawnRows, Rows
 from trainwreck.recorder.calls import Call
-from trainwreck.recorder.feed.rows import DrawnRows, Rows
-from trainwreck.recorder.feed.source import Source
 from trainwreck.recorder.guard import Guard
+from trainwreck.recorder.integrations.peft.adapter_setup import AdapterSetup
+from trainwreck.recorder.integrations.transformers.best_checkpoint import BestCheckpoint
+from trainwreck.recorder.integrations.transformers.terminator import Terminator
+from trainwreck.recorder.integrations.trl.source import Source
 from trainwreck.recorder.journal import Journal
 from trainwreck.recorder.measures import gradient_norms, weight_checksum
-from trainwreck.recorder.observers import feed, lifecycle, update
+from trainwreck.recorder.observers import data, update
 from trainwreck.recorder.observers.base import Observers
+from trainwreck.recorder.observers.update.resume import Resumption
 from trainwreck.recorder.options import Options
 from trainwreck.recorder.probes.gradient import GradientProbe, Schedule
 from trainwreck.recorder.probes.nan_watch import NanWatch
@@ -52,7 +56,9 @@ class Training:
         self._schedule = Schedule()
         self._nan_watch = NanWatch(options.probes)
         self._reported_blind_spots: set[str] = set()
-        self.observers = Observers(self, (*feed.OBSERVERS, *update.OBSERVERS, *lifecycle.OBSERVERS))
+        self.observers = Observers(
+            self, (*data.OBSERVERS, *update.OBSERVERS, AdapterSetup, Resumption, BestCheckpoint, Terminator)
+        )
 
     @property
     def nth_step(self) -> int:

@@ -4,8 +4,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from trainwreck.recorder.batches.batch import Samples
 from trainwreck.recorder.calls import Call
-from trainwreck.recorder.feed.batch import Samples
 from trainwreck.recorder.measures import GradientNorms
 
 if TYPE_CHECKING:

@@ -83,7 +83,7 @@ def watch(
     """
     import torch
 
-    from trainwreck.recorder.taps.forward import follow_compiled
+    from trainwreck.recorder.integrations.pytorch.forward import follow_compiled
 
     is_trainer = hasattr(target, "callback_handler")
     if not (target is None or is_trainer or isinstance(target, torch.nn.Module)):
@@ -125,8 +125,8 @@ def _last_findings() -> None:
 
 
 def _watch_trainer(watching: Watch, trainer: Any, data: Any, caller: FrameType) -> None:
-    from trainwreck.recorder.feed.source import Source, original_of
-    from trainwreck.recorder.taps.trainer import watched
+    from trainwreck.recorder.integrations.transformers.trainer import watched
+    from trainwreck.recorder.integrations.trl.source import Source, original_of
 
     recorder = watching._recorder
     if data is None:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from trainwreck.recorder.batches.tensors import named_tensors
 from trainwreck.recorder.calls import Call
-from trainwreck.recorder.feed.tensors import named_tensors
 from trainwreck.recorder.measures import SKETCHED_VALUES, sketch, spread_out
 from trainwreck.recorder.probes.replay import pieces, run_again, sandbox
 from trainwreck.recorder.subject import Subject, unwrap

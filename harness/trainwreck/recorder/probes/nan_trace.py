@@ -9,8 +9,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from trainwreck.recorder.batches.tensors import named_tensors
 from trainwreck.recorder.calls import Call
-from trainwreck.recorder.feed.tensors import named_tensors
 from trainwreck.recorder.graph import nodes_below
 from trainwreck.recorder.probes.replay import pieces, run_again, sandbox
 from trainwreck.recorder.subject import plain_name, unwrap

@@ -1,8 +1,8 @@
 """The loss, the gradient, the update and the schedule."""
 
+from trainwreck.recorder.integrations.trl.preference import Preference
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.update.loss import LossForm, LossScale
-from trainwreck.recorder.observers.update.preference import Preference
 from trainwreck.recorder.observers.update.reach import Reach
 from trainwreck.recorder.observers.update.schedule import Pace
 from trainwreck.recorder.observers.update.shards import Shards

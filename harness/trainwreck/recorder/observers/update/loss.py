@@ -9,7 +9,7 @@ import numpy as np
 from trainwreck.recorder.calls import Call
 from trainwreck.recorder.graph import nodes_below
 from trainwreck.recorder.observers.base import Observer
-from trainwreck.recorder.observers.update.looks import next_look
+from trainwreck.recorder.observers.update.cadence import next_look
 from trainwreck.recorder.window import MicroBatch, Window
 from trainwreck.run import format
 

@@ -10,7 +10,7 @@ import torch
 from trainwreck.recorder.calls import Call
 from trainwreck.recorder.guard import CannotSee
 from trainwreck.recorder.observers.base import Observer
-from trainwreck.recorder.observers.update.looks import tally
+from trainwreck.recorder.observers.update.cadence import tally
 from trainwreck.recorder.window import Window
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from torch.optim.lr_scheduler import LinearLR, PolynomialLR
 
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.update import steppers
-from trainwreck.recorder.observers.update.looks import is_look, next_look
+from trainwreck.recorder.observers.update.cadence import is_look, next_look
 from trainwreck.recorder.window import Window
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset, Subset, TensorDataset
 from trainwreck.recorder.calls import Call
 from trainwreck.recorder.journal import place_in_job
 from trainwreck.recorder.observers.base import Observer
-from trainwreck.recorder.observers.update.looks import FIRST_LOOKS
+from trainwreck.recorder.observers.update.cadence import FIRST_LOOKS
 from trainwreck.recorder.window import Window
 
 _DEEPEST = 8

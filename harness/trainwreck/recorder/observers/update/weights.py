@@ -14,7 +14,7 @@ from trainwreck.recorder.guard import CannotSee
 from trainwreck.recorder.measures import sketch, spread_out
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.update import steppers
-from trainwreck.recorder.observers.update.looks import is_look, next_look, tally
+from trainwreck.recorder.observers.update.cadence import is_look, next_look, tally
 from trainwreck.recorder.observers.update.rounding import smallest_kept, step_sizes
 from trainwreck.recorder.subject import local
 from trainwreck.recorder.window import Window

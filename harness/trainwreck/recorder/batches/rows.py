@@ -1,0 +1,106 @@
+"""Says which row of the user's data set each document of a batch is."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import Any
+
+import numpy as np
+
+from trainwreck.recorder.batches.draws import Draw
+from trainwreck.recorder.batches.row_index import RowIndex, Span, Tokens
+from trainwreck.recorder.integrations.trl.source import Source
+
+INDEX_PATIENCE_SECONDS = 2.0  # how long the first step waits for the index; later steps do not
+
+
+class DrawnRows:
+    """The loader's indices are the user's rows: nothing filtered, shuffled or packed them on the way."""
+
+    def __init__(self, paired: bool = False) -> None:
+        self._paired = paired  # each row is fed twice, as its chosen and its rejected answer
+
+    def spans(self, documents: Sequence[Tokens], draw: Draw | None) -> list[list[Span]]:
+        if draw is None:
+            return unknown_rows(documents, "the batch did not come from a DataLoader as it is")
+        if draw.indices is None:
+            return unknown_rows(documents, draw.why_no_indices)
+        rows = draw.indices * 2 if self._paired and len(documents) == 2 * len(draw.indices) else draw.indices
+        if len(rows) != len(documents):
+            return unknown_rows(documents, "the collator joined, split or dropped rows")
+        return [[Span(0, len(tokens), row)] for tokens, row in zip(documents, rows, strict=True)]
+
+
+class MatchedRows:
+    """trl moved the rows about, so they are found by their tokens."""
+
+    def __init__(self, chunks: Iterator[tuple[Tokens, Tokens]], packing: str | None, paired: bool) -> None:
+        self._packing, self._paired = packing, paired
+        self._patience = INDEX_PATIENCE_SECONDS
+        self._index: Future[RowIndex] = Future()
+        Thread(target=self._build, args=(chunks,), name="trainwreck-rows", daemon=True).start()
+
+    def _build(self, chunks: Iterator[tuple[Tokens, Tokens]]) -> None:
+        try:
+            self._index.set_result(RowIndex(chunks))
+        except Exception as error:
+            self._index.set_exception(error)
+
+    def spans(self, documents: Sequence[Tokens], draw: Draw | None) -> list[list[Span]]:
+        if not self._index.done():
+            patience, self._patience = self._patience, 0
+            if not wait([self._index], patience).done:
+                return unknown_rows(documents, "the index of rows was still being built at this step")
+        index = self._index.result()
+        if self._packing == "wrapped":
+            return [index.many_rows(tokens) for tokens in documents]
+        found = [index.one_row(tokens, self._packing == "bfd_split") for tokens in documents]
+        if self._paired:
+            chosen = found[: len(found) // 2] * 2
+            found = [Span(0, len(tokens), s.row, s.note) for tokens, s in zip(documents, chosen, strict=True)]
+        return [[span] for span in found]
+
+
+class UnknownRows:
+    def __init__(self, why: str, separator: int | None = None) -> None:
+        self._why, self._separator = why, separator
+
+    def spans(self, documents: Sequence[Tokens], draw: Draw | None) -> list[list[Span]]:
+        if self._separator is None:
+            return unknown_rows(documents, self._why)
+        return [self._split(tokens) for tokens in documents]
+
+    def _split(self, tokens: Tokens) -> list[Span]:
+        cuts = [0, *(np.flatnonzero(tokens[:-1] == self._separator) + 1).tolist(), len(tokens)]
+        return [Span(cuts[i], cuts[i + 1], None, self._why, fragment=True) for i in range(len(cuts) - 1)]
+
+
+Rows = DrawnRows | MatchedRows | UnknownRows
+
+
+def unknown_rows(documents: Sequence[Tokens], why: str) -> list[list[Span]]:
+    return [[Span(0, len(tokens), None, why)] for tokens in documents]
+
+
+def rows_for(trainer: Any, source: Source | None, tokenizer: Any, paired: bool) -> Rows:
+    """Choose how to find the rows of a trainer's batches."""
+    arguments, prepared = trainer.args, trainer.train_dataset
+    # Before trl had strategies, it packed as `wrapped` does.
+    packing = (
+        getattr(arguments, "packing_strategy", "wrapped") if getattr(arguments, "packing", False) else None
+    )
+    separator = getattr(tokenizer, "eos_token_id", None) if packing == "wrapped" else None
+    if not hasattr(source.dataset if source else prepared, "__len__"):
+        return UnknownRows("the data is streamed, so it has no row numbers", separator)
+    moved = (
+        packing
+        or getattr(arguments, "shuffle_dataset", False)
+        or (source and len(source.dataset) != len(prepared))
+    )
+    if not moved or not hasattr(trainer, "_prepare_dataset"):
+        return DrawnRows(paired)
+    if source is None:
+        why = "the rows were rearranged before watching began: pass data=your_dataset to trainwreck.watch"
+        return UnknownRows(why, separator)
+    chunks = source.token_chunks(tokenizer, getattr(arguments, "dataset_text_field", None) or "text")
+    return MatchedRows(chunks, packing, paired)

@@ -1,0 +1,116 @@
+"""Hears a LoRA adapter being merged, and measures how much of it reached the weights.
+
+The event `merge` covers the first rows of a few `layers`. `kept` is the part of the adapter's change that the
+weights moved by, along that change. `error` is the distance from the exact sum, in units of the change.
+`storage` is `4-bit`, `8-bit` or a dtype. `unloaded_trained` says that the trained model now has no adapter.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from trainwreck.recorder.distinct_events import note_if_new
+from trainwreck.recorder.guard import CannotSee
+from trainwreck.recorder.measures import spread_out
+from trainwreck.recorder.origins import adapted_bases
+from trainwreck.recorder.patching import around
+from trainwreck.recorder.recorder import Recorder
+from trainwreck.recorder.subject import is_sharded
+
+LAYERS, ROWS = 6, 128
+_QUANTIZED = {"Params4bit": "4-bit", "Int8Params": "8-bit"}
+
+
+@dataclass(frozen=True)
+class _Unmerged:
+    layer: Any
+    rows: Any
+    already_merged: list[str]
+
+
+def tap_merges(module: ModuleType) -> None:
+    around(module.LoraModel, "merge_and_unload", _merge)
+
+
+def _merge(recorder: Recorder, original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    before = recorder.aside("merges", _sample, tuner)
+    merged = original(tuner, *args, **kwargs)
+    if before:
+        recorder.aside("merges", _compare, recorder, tuner, before)
+    return merged
+
+
+def _sample(tuner: Any) -> list[_Unmerged]:
+    layers = [
+        layer
+        for layer in tuner.modules()
+        if layer._modules.get("lora_A") and isinstance(layer.get_base_layer(), torch.nn.Module)
+    ]
+    plain = [layer for layer in layers if _only_adds(layer) and _is_readable(layer.get_base_layer())]
+    if layers and not plain:
+        raise CannotSee("only plain LoRA on whole float or bitsandbytes matrices is followed through a merge")
+    return [
+        _Unmerged(layer, _rows(layer), list(layer.merged_adapters)) for layer in spread_out(plain, LAYERS)
+    ]
+
+
+def _only_adds(layer: Any) -> bool:
+    """DoRA and its like also rescale the weight, and an adapter on a bare parameter leaves `weight` alone."""
+    variants = getattr(layer, "lora_variant", None) or any(getattr(layer, "use_dora", {}).values())
+    return not variants and not hasattr(layer, "parameter_name")
+
+
+def _is_readable(base: Any) -> bool:
+    weight = getattr(base, "weight", None)
+    if weight is None or is_sharded(weight) or weight.is_meta:
+        return False
+    is_float = type(weight) is torch.nn.Parameter and weight.is_floating_point() and weight.element_size() > 1
+    return is_float or type(weight).__name__ in _QUANTIZED
+
+
+def _storage(layer: Any) -> str:
+    weight = layer.get_base_layer().weight
+    return _QUANTIZED.get(type(weight).__name__) or str(weight.dtype).removeprefix("torch.")
+
+
+@torch.no_grad()
+def _rows(layer: Any) -> Any:
+    base, storage = layer.get_base_layer(), _storage(layer)
+    weight = base.weight.data
+    if storage == "4-bit":
+        from bitsandbytes.functional import dequantize_4bit
+
+        weight = dequantize_4bit(weight, base.weight.quant_state)
+    elif storage == "8-bit":
+        scales = base.state.SCB if base.weight.SCB is None else base.weight.SCB
+        weight = weight[:ROWS].float() * scales[:ROWS, None].to(weight.device) / 127
+    return weight[:ROWS].to("cpu", torch.float32, copy=True)
+
+
+@torch.no_grad()
+def _compare(recorder: Recorder, tuner: Any, before: list[_Unmerged]) -> None:
+    wanted = along = missed = 0.0
+    for sample in before:
+        layer = sample.layer
+        if adapters := [name for name in layer.merged_adapters if name not in sample.already_merged]:
+            change: Any = sum(
+                layer.get_delta_weight(name)[:ROWS].to("cpu", torch.float32) for name in adapters
+            )
+            moved = _rows(layer) - sample.rows
+            wanted += float((change * change).sum())
+            along += float((moved * change).sum())
+            missed += float((moved - change).square().sum())
+    if not 0 < wanted < math.inf:
+        return
+    found = {
+        "layers": len(before),
+        "storage": _storage(before[0].layer),
+        "kept": round(along / wanted, 2),
+        "error": round(math.sqrt(missed / wanted), 2),
+        "unloaded_trained": tuner.model in adapted_bases,
+    }
+    note_if_new(recorder, "merge", found)

@@ -1,0 +1,156 @@
+"""Hears `generate`, and describes its prompts and how its replies ended.
+
+The event `generate` is written for a call that differs in kind from those before it. It counts `prompts`, of which
+`right_padded` end in padding and `hold_answer` contain their own `labels`. It counts `replies`, of which `cut` ran
+to the length limit and `overran` went on after the `terminator` (`id`, `text`). `stop_ids` were in force, and
+`own_stopping` says that the caller had other criteria too. `new_tokens` is the longest reply, `default_limit` says
+that nobody set a limit, and `longer_references` counts the `labels` that are longer than any reply.
+"""
+
+import weakref
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from trainwreck.recorder.batches.batch import IGNORED
+from trainwreck.recorder.distinct_events import note_if_new
+from trainwreck.recorder.integrations.transformers.stop_tokens import (
+    as_ids,
+    end_of_turn,
+    possible_terminators,
+)
+from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for
+from trainwreck.recorder.patching import around
+from trainwreck.recorder.recorder import Recorder
+from trainwreck.recorder.settings import vocab_size
+from trainwreck.recorder.subject import is_encoder_decoder
+
+DEFAULT_MAX_LENGTH = 20
+OVERRUN_TOKENS = 2  # a template may put a newline between its terminator and a stop id
+
+_tokenizers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by model
+
+
+def tap_generation(module: ModuleType) -> None:
+    around(module.GenerationMixin, "generate", _generate)
+
+
+def _generate(recorder: Recorder, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+    output = original(model, *args, **kwargs)
+    if not recorder.busy and not torch.compiler.is_compiling():
+        given = dict(
+            zip(("inputs", "generation_config", "logits_processor", "stopping_criteria"), args, strict=False)
+        )
+        # Not `aside`: a streaming script generates in a thread of its own, and nothing here runs a module.
+        recorder.guard("generation", _describe, recorder, model, given | kwargs, output)
+    return output
+
+
+def _describe(recorder: Recorder, model: Any, given: Mapping[str, Any], output: Any) -> None:
+    sequences = _integers(getattr(output, "sequences", output))
+    if sequences is None:
+        return
+
+    def setting(name: str) -> Any:
+        configs = (given.get("generation_config"), model.generation_config)
+        values = (given.get(name), *(getattr(config, name, None) for config in configs))
+        return next((value for value in values if value is not None), None)
+
+    stops, pad = as_ids(setting("eos_token_id")), next(iter(as_ids(setting("pad_token_id"))), None)
+    prompts = _integers(given["input_ids"] if given.get("input_ids") is not None else given.get("inputs"))
+    labels, mask = _integers(given.get("labels")), given.get("attention_mask")
+    found: dict[str, Any] = {"prompts": len(sequences if prompts is None else prompts), "stop_ids": stops}
+    if is_encoder_decoder(model):
+        replies = sequences[:, 1:]
+    else:
+        replies = sequences if prompts is None else sequences[:, prompts.shape[1] :]
+        found["right_padded"] = _right_padded(prompts, mask, pad)
+        found["hold_answer"] = _hold_answer(prompts, labels)
+    if not replies.size:
+        return
+    found |= {
+        "replies": len(replies),
+        "new_tokens": replies.shape[1],
+        "own_stopping": bool(
+            given.get("stopping_criteria") or setting("stop_strings") or setting("max_time")
+        ),
+        "default_limit": setting("max_new_tokens") is None
+        and given.get("max_length") is None
+        and setting("max_length") in (None, DEFAULT_MAX_LENGTH),
+    }
+    # Some models are made to write their stop id at the limit.
+    free = replies if setting("forced_eos_token_id") is None else replies[:, :-1]
+    stopped = np.isin(free[:, 1:] if is_encoder_decoder(model) else free, stops).any(1)
+    if limit := setting("max_new_tokens"):
+        at_limit = replies.shape[1] >= limit
+    else:
+        at_limit = sequences.shape[1] >= (setting("max_length") or DEFAULT_MAX_LENGTH)
+    found["cut"] = int((~stopped).sum()) if at_limit else 0
+    if labels is not None:
+        lengths = np.isin(labels, [IGNORED, *as_ids(pad)], invert=True).sum(1)
+        found["longer_references"] = int((lengths > replies.shape[1]).sum())
+    found |= _overruns(_tokenizer(recorder, model), replies, stops, pad)
+    note_if_new(recorder, "generate", found, _gist(found))
+
+
+def _gist(found: Mapping[str, Any]) -> tuple[Any, ...]:
+    most = [2 * found.get(name, 0) >= found["replies"] for name in ("cut", "overran")]
+    most += [2 * found.get(name, 0) >= found["prompts"] for name in ("hold_answer", "longer_references")]
+    return *most, bool(found.get("right_padded")), found["default_limit"], *found["stop_ids"]
+
+
+def _integers(tensor: Any) -> NDArray[Any] | None:
+    if (
+        isinstance(tensor, torch.Tensor)
+        and tensor.ndim == 2
+        and tensor.numel()
+        and not tensor.is_floating_point()
+    ):
+        return tensor.cpu().numpy()
+    return None
+
+
+def _right_padded(prompts: NDArray[Any] | None, mask: Any, pad: int | None) -> int:
+    if isinstance(mask, torch.Tensor) and mask.ndim == 2:
+        return int(((mask[:, -1] == 0) & mask.any(1)).sum())
+    if prompts is None or pad is None:
+        return 0
+    # With no mask, one token proves nothing: a dialogue model's prompts end in its end-of-sequence token.
+    return int((prompts[:, -2:] == pad).all(1).sum()) if prompts.shape[1] > 2 else 0
+
+
+def _hold_answer(prompts: NDArray[Any] | None, labels: NDArray[Any] | None) -> int:
+    if prompts is None or labels is None or labels.shape != prompts.shape:
+        return 0
+    counted = labels != IGNORED
+    return int((((labels == prompts) | ~counted).all(1) & counted.any(1)).sum())
+
+
+def _tokenizer(recorder: Recorder, model: Any) -> Any:
+    run, size = recorder.last_trained(), vocab_size(model)
+    if run is not None and run.tokenizer is not None and run.settings.get("vocab_size") == size:
+        return run.tokenizer
+    if model not in _tokenizers:  # looking for one can mean a search of the whole heap
+        _tokenizers[model] = recorder.tokenizer or tokenizer_for(recorder, size)
+    return _tokenizers[model]
+
+
+def _overruns(tokenizer: Any, replies: NDArray[Any], stops: list[int], pad: int | None) -> dict[str, Any]:
+    if tokenizer is None or not stops or min(stops) < 0:  # a benchmark switches stopping off on purpose
+        return {}
+    names = possible_terminators(tokenizer)
+    words = ~np.isin(replies, [*stops, *as_ids(pad)])
+    words_after = words[:, ::-1].cumsum(1)[:, ::-1] - words
+    passed = replies[np.isin(replies, list(names)) & words & (words_after >= OVERRUN_TOKENS)]
+    for terminator in (end_of_turn(tokenizer), tokenizer.eos_token_id) if passed.size else ():
+        if terminator in names and terminator in passed:
+            overran = ((replies == terminator) & (words_after >= OVERRUN_TOKENS)).any(1)
+            return {
+                "overran": int(overran.sum()),
+                "terminator": {"id": terminator, "text": names[terminator]},
+            }
+    return {"overran": 0}

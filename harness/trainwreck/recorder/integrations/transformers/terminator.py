@@ -1,0 +1,65 @@
+"""The token that the training texts end with, beside the tokens that generation will stop on."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from trainwreck.recorder.batches.batch import Batch
+from trainwreck.recorder.integrations.transformers.stop_tokens import possible_terminators, stop_ids
+from trainwreck.recorder.observers.base import Observer
+from trainwreck.recorder.subject import is_causal
+
+if TYPE_CHECKING:
+    from trainwreck.recorder.calls import Call
+    from trainwreck.recorder.window import Window
+
+ENOUGH_TEXTS, MAX_STEPS = 8, 4
+TAIL = 3  # tokens: a template may put a newline and an end-of-sequence token after its own terminator
+
+
+class Terminator(Observer):
+    """Writes `terminator` for a causal model, at each of its first steps until it has seen enough texts.
+
+    Of the `texts` so far, `ended` have the special token (`id`, `text`) among their last supervised tokens, and no
+    stop id there. `stop_ids` are the generation config's. `is_eos` says that the token is the tokenizer's own
+    end-of-sequence token, and `pretrained` that the model was loaded and not built from a config.
+    """
+
+    part = "terminator"
+    _names: dict[int, str] | None = None
+
+    def begin(self) -> None:
+        run = self.run
+        model = run.subject and run.subject.model
+        if run.tokenizer is None or model is None or not is_causal(model) or run.settings.get("objective"):
+            self.sleep_until()
+            return
+        self._names, self._stops = possible_terminators(run.tokenizer), stop_ids(model)
+        self._pretrained = bool(getattr(model, "name_or_path", None))
+        self._texts, self._endings = 0, Counter[int]()
+
+    def before_backward(self, window: "Window", calls: list["Call"], loss: Any) -> None:
+        if self._names is not None and self._texts < ENOUGH_TEXTS:
+            for call in calls:
+                if call.batch is not None:
+                    self._count(call.batch, self._names)
+
+    def _count(self, batch: Batch, names: dict[int, str]) -> None:
+        if batch.supervised is None or batch.supervised.shape != batch.ids.shape:
+            return
+        for ids, counted in zip(batch.ids, batch.supervised & batch.real, strict=True):
+            if tail := ids[counted][-TAIL:].tolist():
+                self._texts += 1
+                # A run of one token is an image's placeholders, or padding that is in the loss.
+                special = [token for token in tail if token in names and tail.count(token) == 1]
+                if special and set(tail).isdisjoint(self._stops):
+                    self._endings[special[-1]] += 1
+
+    def after_update(self, window: "Window") -> None:
+        if self._names is not None and self._texts:
+            found: dict[str, Any] = {"texts": self._texts, "ended": 0, "stop_ids": self._stops}
+            for token, count in self._endings.most_common(1):
+                is_eos = token == self.run.tokenizer.eos_token_id
+                found |= {"ended": count, "id": token, "text": self._names[token], "is_eos": is_eos}
+            self.run.note("terminator", **found, pretrained=self._pretrained)
+        if self._names is None or self._texts >= ENOUGH_TEXTS or self.run.nth_step >= MAX_STEPS:
+            self.sleep_until()

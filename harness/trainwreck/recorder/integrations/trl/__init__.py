@@ -1,0 +1,1 @@
+"""Where the recorder listens to trl."""

@@ -1,0 +1,70 @@
+"""Counts in a micro-batch's inputs and targets. No count holds a token of the data."""
+
+from typing import Any
+
+import numpy as np
+
+from trainwreck.recorder.batches.batch import IGNORED
+from trainwreck.recorder.observers.data.targets import TokenTargets, ahead
+
+MAX_LENGTHS = 64
+_TAIL = 2  # a chat template may put a line break after its terminator
+
+
+def target_counts(fed: TokenTargets) -> dict[str, int]:
+    # In a model that predicts the next token, the last of some left padding rightly predicts the text's first.
+    padded = fed.padding
+    if fed.generative:
+        padded = ahead(padded, 1, False) & (padded | (fed.targets != fed.special.eos))
+        padded |= fed.padding & (fed.targets == fed.ids)
+    return {
+        "targets": int(fed.counted.sum()),
+        "padding_targets": int((fed.counted & padded).sum()),
+        **fed.offsets,
+    }
+
+
+def ending_counts(fed: TokenTargets) -> dict[str, Any]:
+    special = fed.special
+    terminators = set(special.reserved) - {special.pad, special.bos, special.unknown}
+    counts = dict.fromkeys(("stop_targets", "ends_in_masked_eos", "masked_eos", "prompted", "one_target"), 0)
+    lengths = []
+    for sequence, start, end in fed.rows:
+        ids, targets = fed.ids[sequence, start:end], fed.targets[sequence, start:end]
+        counted = targets != IGNORED
+        wanted = targets[counted]
+        if not len(wanted):
+            continue
+        lengths.append(end - start)
+        stops = np.isin(wanted, special.stops).any() or terminators.intersection(wanted[-_TAIL:].tolist())
+        masked = np.isin(ids[1:], special.stops) & ~counted[:-1]
+        counts["stop_targets"] += bool(stops)
+        counts["masked_eos"] += bool(masked.any())
+        counts["ends_in_masked_eos"] += bool(masked[-1:].any())
+        counts["prompted"] += fed.to_decoder or not counted[:2].any()
+        counts["one_target"] += len(wanted) == 1
+    return {"taught_rows": len(lengths), "lengths": lengths[:MAX_LENGTHS], **counts}
+
+
+def input_counts(fed: TokenTargets, bidirectional: bool) -> dict[str, int]:
+    batch, special = fed.batch, fed.special
+    if not batch.ids.size:
+        return {}
+    ids = batch.ids
+    # With one token for both, a run of BOS is padding unless the mask or the next token says otherwise.
+    starts = [ids[sequence, start:end][:3].tolist() for sequence, start, end in batch.bounds()]
+    doubled = [
+        s for s in starts if s[:2] == [special.bos] * 2 and (s[2:] != s[:1] or special.pad != special.bos)
+    ]
+    pads = (ids == special.pad) & batch.real
+    leading = np.logical_and.accumulate(pads, axis=1).sum(axis=1)
+    trailing = np.logical_and.accumulate(pads[:, ::-1], axis=1).sum(axis=1)
+    runs = np.concatenate([leading, trailing]) if bidirectional else leading
+    return {
+        "rows": len(starts),
+        "tokens": int(batch.real.sum()),
+        "with_bos": sum(start[:1] == [special.bos] for start in starts),
+        "double_bos": len(doubled),
+        "unknown_tokens": int(((ids == special.unknown) & batch.real).sum()),
+        "unmasked_padding": 0 if batch.has_own_mask else int(runs[runs > 2].sum()),
+    }

@@ -1,0 +1,76 @@
+"""Checks that a frozen output head can tell apart the special tokens that it is asked to write."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainwreck.recorder.guard import CannotSee
+from trainwreck.recorder.observers.data.targets import TargetsObserver, TokenTargets
+from trainwreck.recorder.subject import is_sharded, plain_name, unwrap
+
+MAX_TOKENS = 16
+LAST_STEP = 4
+_SAMPLED_ROWS = 1024
+_VALUES_AT_ONCE = 2**24
+
+
+class TokenRowsObserver(TargetsObserver):
+    """Writes `output-rows` once for a model that predicts tokens: `frozen`, and for a frozen head its `module`.
+
+    `tokens` then holds the special tokens among the targets, with their `id`, `name`, `targets`, and the
+    distances of their rows `to_nearest` other row, `to_mean` and `to_zero`, as shares of a usual row's distance
+    to the mean. Under --no-text it lacks `name`.
+    """
+
+    part = "output-rows"
+
+    def __init__(self, run: Any) -> None:
+        super().__init__(run)
+        self._done = False
+
+    def study(self, fed: TokenTargets) -> None:
+        model = unwrap(fed.call.module())[0]
+        if self._done or not fed.generative or not fed.counted.any():
+            return
+        self._done = True
+        head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
+        if head is None:
+            raise CannotSee("the model does not say which layer is its output head")
+        if any(weight.requires_grad for weight in head.parameters()):
+            self.run.note("output-rows", frozen=False)
+            return
+        weight = head.weight
+        if is_sharded(weight) or weight.is_meta or weight.ndim != 2 or not weight.is_floating_point():
+            raise CannotSee("the output head is sharded, offloaded or quantized")
+        wanted = fed.targets[fed.counted & ~fed.padding]
+        special = set(fed.special.reserved) - {fed.special.pad} | set(fed.special.stops)
+        common = Counter(wanted[np.isin(wanted, list(special))].tolist()).most_common(MAX_TOKENS)
+        tokens = [{"id": token, "targets": count} for token, count in common]
+        for token, distances in zip(tokens, _distances(weight, [token for token, _ in common]), strict=True):
+            token |= distances
+            if self.run.options.text and self.run.tokenizer is not None:
+                token["name"] = self.run.tokenizer.convert_ids_to_tokens(token["id"])
+        name = next((name for name, module in model.named_modules() if module is head), "lm_head")
+        self.run.note("output-rows", frozen=True, module=plain_name(name), tokens=tokens)
+
+    def after_update(self, window: Any) -> None:
+        if self._done or self.run.nth_step >= LAST_STEP:
+            self.sleep_until()
+
+
+@torch.no_grad()
+def _distances(weight: Any, tokens: list[int]) -> list[dict[str, Any]]:
+    if not tokens:
+        return []
+    sample = weight[:: len(weight) // _SAMPLED_ROWS + 1].float()
+    mean = sample.mean(dim=0)
+    usual = (sample - mean).norm(dim=1).median()
+    rows = weight[tokens].float()
+    # About the mean, so that what all rows share does not swallow the digits of their differences.
+    parts = weight.split(max(_VALUES_AT_ONCE // weight.shape[1], 1))
+    between = torch.cat([torch.cdist(rows - mean, part.float() - mean) for part in parts], dim=1)
+    between[range(len(tokens)), tokens] = torch.inf
+    found = torch.stack([between.amin(dim=1), (rows - mean).norm(dim=1), rows.norm(dim=1)], dim=1) / usual
+    return [dict(zip(("to_nearest", "to_mean", "to_zero"), row, strict=True)) for row in found.tolist()]
