@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from trainwreck.recorder.imports import when_imported
 from trainwreck.recorder.options import Options
+from trainwreck.recorder.signals import report_signals
 
 if TYPE_CHECKING:
     from trainwreck.recorder.recorder import Recorder
@@ -53,6 +54,7 @@ def attach(options: Options) -> None:
         except Exception as error:
             warn(f"this process is not recorded: {error!r}")
 
+    report_signals()
     when_imported("torch", start)
 
 

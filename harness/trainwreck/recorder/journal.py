@@ -1,8 +1,6 @@
 """Writes one run's events: its settings, its steps, its batches and its end."""
 
-import hashlib
 import math
-import os
 import time
 from typing import Any
 
@@ -11,6 +9,7 @@ import psutil
 import torch
 
 from trainwreck.recorder.batches.batch import Samples
+from trainwreck.recorder.job import job_name
 from trainwreck.recorder.measures import GradientNorms
 from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.recorder.suspicion import Suspicion, summary
@@ -40,8 +39,7 @@ class Journal:
         self._suspicion = Suspicion()
         self._process, self._host_bytes, self._memory_due = psutil.Process(), 0, 0.0
         self.rank, world_size = place_in_job()
-        # The ranks of one job share a port, on whichever node they are.
-        job = hashlib.sha256(os.environ.get("MASTER_PORT", "").encode()).hexdigest()[:8]
+        job = job_name(world_size)
         self.write("begin", rank=self.rank, world_size=world_size, job=job, time=time.time())
 
     def write(self, event: str, /, **fields: Any) -> None:
