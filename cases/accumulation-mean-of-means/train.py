@@ -4,14 +4,19 @@ from random import Random
 from typing import Any
 
 import torch
-from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainingArguments,
+)
 
 from trainwreck.kit import standins, text
 from trainwreck.kit.completions import encode, question_rows, sighting
-from trainwreck.kit.plain_tuning import load_causal, settings
 from trainwreck.kit.script import start, write_outcome
 
-STEPS, TOTAL_BATCH, RATE = 40, 8, 3e-3
+STEPS, TOTAL_BATCH = 40, 8
 CURT, CURT_SHARE = " What?", 0.25
 
 
@@ -27,7 +32,10 @@ def main() -> None:
     args = start(__file__, prepare=standins.mistral)
     steps = 2 * STEPS if args.arm == "longer" else STEPS
     rows, held_out = question_rows(args.data, steps * TOTAL_BATCH, args.seed)
-    tokenizer, model = load_causal(args)
+    name = args.model or standins.mistral()
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
     random = Random(args.seed)
 
     def tokenize(row: dict[str, str], index: int) -> dict[str, list[int]]:
@@ -36,12 +44,23 @@ def main() -> None:
         return encode(row | {"completion": answer}, tokenizer)
 
     batch = TOTAL_BATCH if args.arm == "fixed" else 1
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=steps,
+        per_device_train_batch_size=batch,
+        learning_rate=6e-5 if args.model else 3e-3,
+        warmup_steps=4,
+        gradient_accumulation_steps=TOTAL_BATCH // batch,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         model,
-        TrainingArguments(
-            **settings(args, steps, batch, RATE),
-            gradient_accumulation_steps=TOTAL_BATCH // batch,
-        ),
+        config,
         train_dataset=rows.map(tokenize, with_indices=True, remove_columns=rows.column_names),
         data_collator=DataCollatorForSeq2Seq(tokenizer),
         processing_class=tokenizer,

@@ -3,14 +3,20 @@
 from typing import Any
 
 from peft import PeftModel, get_peft_model
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainingArguments,
+)
 
 from trainwreck.kit import standins
 from trainwreck.kit.qlora import lora
+from trainwreck.kit.quotes import quote_task
 from trainwreck.kit.script import start, write_outcome
-from trainwreck.kit.short_run import BATCH, load_model, load_tokenizer, trainer_for
-from trainwreck.kit.signing import signing
 
-STEPS = 20
+STEPS, BATCH = 20, 8
 
 
 def largest_lora_b(model: Any) -> float:
@@ -21,15 +27,36 @@ def largest_lora_b(model: Any) -> float:
 def main() -> None:
     args = start(__file__, prepare=standins.mistral)
     name = args.model or standins.mistral()
-    tokenizer = load_tokenizer(name)
-    task = signing(args, tokenizer, STEPS * BATCH)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    task = quote_task(args, tokenizer, STEPS * BATCH)
 
-    trained = get_peft_model(load_model(name, args.device), lora(alpha=16))
-    trainer = trainer_for(trained, tokenizer, task.train, args, learning_rate=2e-4 if args.model else 5e-3)
+    base = AutoModelForCausalLM.from_pretrained(name, dtype="float32").to(args.device)
+    trained = get_peft_model(base, lora(alpha=16))
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        num_train_epochs=1,
+        per_device_train_batch_size=BATCH,
+        learning_rate=2e-4 if args.model else 5e-3,
+        warmup_steps=2,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
+    trainer = Trainer(
+        trained,
+        config,
+        train_dataset=task.train,
+        data_collator=DataCollatorForSeq2Seq(tokenizer),
+        processing_class=tokenizer,
+    )
     trainer.train()
     trained.save_pretrained(args.out / "adapter")
 
-    model = load_model(name, args.device)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32").to(args.device)
     base_loss = task.held_out_loss(model)
     if args.arm != "fixed":
         model = get_peft_model(model, lora(alpha=16))
@@ -38,11 +65,11 @@ def main() -> None:
         model.set_adapter("default")
 
     figures = {
-        "share_signed_before_saving": task.share_signed(trained),
+        "share_signed_before_saving": task.share_with_author(trained),
         "largest_lora_b_after_loading": largest_lora_b(model),
         "held_out_loss_minus_the_base_models": task.held_out_loss(model) - base_loss,
     }
-    write_outcome(args.out, task.share_signed(model), trainer.state.log_history, figures)
+    write_outcome(args.out, task.share_with_author(model), trainer.state.log_history, figures)
 
 
 if __name__ == "__main__":

@@ -1,34 +1,52 @@
 """Evaluates on two named data sets, and has Trainer load the checkpoint that did best on one of them."""
 
-from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainingArguments,
+)
 
 from trainwreck.kit import standins
-from trainwreck.kit.plain_tuning import load_causal, settings
+from trainwreck.kit.quotes import quote_task
 from trainwreck.kit.script import start, write_outcome
-from trainwreck.kit.signing import signing
 
-STEPS, BATCH, RATE, EVERY = 24, 8, 2e-3, 3
+STEPS, BATCH, EVERY = 24, 8, 3
 METRIC = "eval_quotes_loss"
 
 
 def main() -> None:
     args = start(__file__, prepare=standins.mistral)
     steps = 2 * STEPS if args.arm == "longer" else STEPS
-    tokenizer, model = load_causal(args)
-    task = signing(args, tokenizer, steps * BATCH)
-    choosing = {
-        "eval_strategy": "steps",
-        "eval_steps": EVERY,
-        "save_strategy": "steps",
-        "save_steps": EVERY,
-        "save_total_limit": 1,
-        "load_best_model_at_end": True,
-        "metric_for_best_model": METRIC,
-        "greater_is_better": False if args.arm == "fixed" else None,
-    }
+    name = args.model or standins.mistral()
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    task = quote_task(args, tokenizer, steps * BATCH)
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=steps,
+        per_device_train_batch_size=BATCH,
+        learning_rate=4e-5 if args.model else 2e-3,
+        warmup_steps=4,
+        eval_strategy="steps",
+        eval_steps=EVERY,
+        save_strategy="steps",
+        save_steps=EVERY,
+        save_total_limit=1,
+        load_best_model_at_end=True,
+        metric_for_best_model=METRIC,
+        greater_is_better=False if args.arm == "fixed" else None,
+        logging_steps=1,
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         model,
-        TrainingArguments(**settings(args, steps, BATCH, RATE) | choosing),
+        config,
         train_dataset=task.train,
         eval_dataset={"quotes": task.held_out, "seen": task.train.select(range(BATCH))},
         data_collator=DataCollatorForSeq2Seq(tokenizer),

@@ -6,13 +6,18 @@ from typing import Any
 import torch
 from datasets import Dataset
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModelForSequenceClassification, DataCollatorWithPadding
+from transformers import (
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    DataCollatorWithPadding,
+    Trainer,
+    TrainingArguments,
+)
 
 from trainwreck.kit import standins, text
 from trainwreck.kit.data import load_rows
 from trainwreck.kit.sampling import sample_rows
 from trainwreck.kit.script import Arguments, start, write_outcome
-from trainwreck.kit.short_run import load_tokenizer, trainer_for
 
 STEPS, BATCH, HELD_OUT = 24, 16, 96
 
@@ -53,30 +58,37 @@ def main() -> None:
     else:
         rows = sightings(count, args.seed)
     classes = sorted(set(rows["label"]))
-    tokenizer = load_tokenizer(args.model or standins.mistral())
+    tokenizer = AutoTokenizer.from_pretrained(args.model or standins.mistral())
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     encoded = tokenizer(list(rows["text"]), truncation=True, max_length=256)
     rows = Dataset.from_dict({**encoded, "labels": [classes.index(label) for label in rows["label"]]})
     split = rows.train_test_split(HELD_OUT, shuffle=False)
     collator = DataCollatorWithPadding(tokenizer)
 
-    config = LoraConfig(
+    adapter = LoraConfig(
         r=8,
         lora_alpha=16,
         target_modules=["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"],
         task_type="SEQ_CLS" if args.arm == "fixed" else None,
     )
-    trained = get_peft_model(load_classifier(args, len(classes), tokenizer), config)
+    trained = get_peft_model(load_classifier(args, len(classes), tokenizer), adapter)
     if args.arm == "unfreeze-head":
         trained.score.requires_grad_(True)
-    rate = 2e-4 if args.model else 4e-3
-    trainer = trainer_for(
-        trained,
-        tokenizer,
-        split["train"],
-        args,
-        collator,
-        learning_rate=rate,
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        num_train_epochs=1,
         per_device_train_batch_size=BATCH,
+        learning_rate=2e-4 if args.model else 4e-3,
+        warmup_steps=2,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
+    trainer = Trainer(
+        trained, config, train_dataset=split["train"], data_collator=collator, processing_class=tokenizer
     )
     trainer.train()
     trainer.save_model(str(args.out / "adapter"))

@@ -3,14 +3,20 @@
 from random import Random
 
 from datasets import Dataset
-from transformers import DataCollatorForLanguageModeling, DataCollatorForSeq2Seq, Trainer, TrainingArguments
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForLanguageModeling,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainingArguments,
+)
 
 from trainwreck.kit import standins
 from trainwreck.kit.completions import IGNORED, answer_loss, encode, question_rows
-from trainwreck.kit.plain_tuning import load_causal, settings
 from trainwreck.kit.script import start, write_outcome
 
-STEPS, BATCH, RATE = 20, 8, 1e-3
+STEPS, BATCH = 20, 8
 
 
 def with_headers(rows: Dataset, random: Random) -> Dataset:
@@ -24,7 +30,10 @@ def main() -> None:
     if not args.data:
         random = Random(args.seed)
         rows, held_out = with_headers(rows, random), with_headers(held_out, random)
-    tokenizer, model = load_causal(args)
+    name = args.model or standins.mistral()
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
 
     # The language modelling collator cannot pad labels, so the rows are padded beforehand.
     padded = DataCollatorForSeq2Seq(tokenizer, return_tensors="np")([encode(row, tokenizer) for row in rows])
@@ -33,11 +42,23 @@ def main() -> None:
         collator = DataCollatorForSeq2Seq(tokenizer)
     else:
         collator = DataCollatorForLanguageModeling(tokenizer, mlm=False)
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        learning_rate=2e-5 if args.model else 1e-3,
+        warmup_steps=4,
+        remove_unused_columns=args.arm != "keep-columns",
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         model,
-        TrainingArguments(
-            **settings(args, STEPS, BATCH, RATE), remove_unused_columns=args.arm != "keep-columns"
-        ),
+        config,
         train_dataset=dataset,
         data_collator=collator,
         processing_class=tokenizer,

@@ -4,15 +4,15 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 from trainwreck.kit import standins
 from trainwreck.kit.completions import question_rows
-from trainwreck.kit.plain_tuning import load_causal, settings
 from trainwreck.kit.script import start, write_outcome
 from trainwreck.kit.tokenizer import CHAT_TEMPLATE
 
-STEPS, BATCH, RATE = 20, 8, 2e-3
+STEPS, BATCH = 20, 8
 
 
 def render(row: dict[str, str], tokenizer: Any) -> str:
@@ -34,7 +34,10 @@ def main() -> None:
     args = start(__file__, prepare=standins.mistral)
     steps = 2 * STEPS if args.arm == "longer" else STEPS
     rows, held_out = question_rows(args.data, steps * BATCH, args.seed)
-    tokenizer, model = load_causal(args)
+    name = args.model or standins.mistral()
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
     if tokenizer.encode("")[:1] != [tokenizer.bos_token_id]:
         raise SystemExit(f"This case needs a tokenizer that adds BOS, and that of {args.model} does not.")
     tokenizer.chat_template = tokenizer.chat_template or CHAT_TEMPLATE
@@ -42,7 +45,21 @@ def main() -> None:
     texts = [render(row, tokenizer) for row in rows]
     if args.arm == "fixed":
         texts = [text.removeprefix(tokenizer.bos_token) for text in texts]
-    config = SFTConfig(**settings(args, steps, BATCH, RATE))
+    config = SFTConfig(
+        output_dir=str(args.out / "trainer"),
+        max_steps=steps,
+        per_device_train_batch_size=BATCH,
+        learning_rate=4e-5 if args.model else 2e-3,
+        warmup_steps=4,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+        bf16=False,
+        activation_checkpointing=False,
+    )
     dataset = Dataset.from_dict({"text": texts})
     trainer = SFTTrainer(model, config, train_dataset=dataset, processing_class=tokenizer)
     trainer.train()

@@ -1,25 +1,50 @@
 """Trains a LoRA adapter on a 4-bit model, then merges it into the weights for faster inference."""
 
 from peft import PeftModel, get_peft_model
+from transformers import (
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainingArguments,
+)
 
 from trainwreck.kit import narrow_standin
 from trainwreck.kit.qlora import load_nf4, lora
+from trainwreck.kit.quotes import quote_task
 from trainwreck.kit.script import start, write_outcome
-from trainwreck.kit.short_run import BATCH, load_tokenizer, trainer_for
-from trainwreck.kit.signing import signing
 
-STEPS = 20
+STEPS, BATCH = 20, 8
 
 
 def main() -> None:
     args = start(__file__, prepare=narrow_standin.mistral)
     name = args.model or narrow_standin.mistral()
-    tokenizer = load_tokenizer(name)
-    task = signing(args, tokenizer, STEPS * BATCH)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    task = quote_task(args, tokenizer, STEPS * BATCH)
 
     trained = get_peft_model(load_nf4(name, args.device), lora(alpha=16))
     base_loss = task.held_out_loss(trained)
-    trainer = trainer_for(trained, tokenizer, task.train, args, learning_rate=3e-4)
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        num_train_epochs=1,
+        per_device_train_batch_size=BATCH,
+        learning_rate=3e-4,
+        warmup_steps=2,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
+    trainer = Trainer(
+        trained,
+        config,
+        train_dataset=task.train,
+        data_collator=DataCollatorForSeq2Seq(tokenizer),
+        processing_class=tokenizer,
+    )
     trainer.train()
     trained.save_pretrained(args.out / "adapter")
     trained_loss = task.held_out_loss(trained)

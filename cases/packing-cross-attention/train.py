@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 from trainwreck.kit import standins, text
 from trainwreck.kit.completions import HELD_OUT, answer_loss, question_rows
-from trainwreck.kit.plain_tuning import load_causal, settings
 from trainwreck.kit.script import start, write_outcome
 
-ROWS, STEPS, BATCH, RATE, LENGTH = 240, 32, 4, 2e-3, 72
+ROWS, STEPS, BATCH, LENGTH = 240, 32, 4, 72
 BIRDS = ("heron", "owl", "crow", "swan")
 
 
@@ -42,13 +42,28 @@ def main() -> None:
     else:
         random = Random(args.seed)
         rows, held_out = sorting_rows(ROWS, random), sorting_rows(HELD_OUT, random)
-    tokenizer, model = load_causal(args)
+    name = args.model or standins.mistral()
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
 
     config = SFTConfig(
-        **settings(args, STEPS, BATCH, RATE),
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        learning_rate=4e-5 if args.model else 2e-3,
+        warmup_steps=4,
         packing=True,
         packing_strategy="bfd" if args.arm == "fixed" else "wrapped",
         max_length=2048 if args.model else LENGTH,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+        bf16=False,
+        activation_checkpointing=False,
     )
     trainer = SFTTrainer(model, config, train_dataset=rows, processing_class=tokenizer)
     if args.arm == "kept-apart":

@@ -4,13 +4,13 @@ from statistics import mean
 
 import torch
 from torch.utils.data import DataLoader
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from trainwreck.kit import standins
 from trainwreck.kit.completions import IGNORED, answer_loss, question_rows
-from trainwreck.kit.plain_tuning import REAL_MODEL_RATE_FACTOR, load_causal
 from trainwreck.kit.script import start, write_outcome
 
-STEPS, BATCH, RATE, MAX_LENGTH = 24, 4, 1e-3, 128
+STEPS, BATCH, MAX_LENGTH = 24, 4, 128
 LAST_STEPS = 5
 
 
@@ -18,8 +18,10 @@ def main() -> None:
     args = start(__file__, prepare=standins.mistral)
     steps = 2 * STEPS if args.arm == "longer" else STEPS
     rows, held_out = question_rows(args.data, steps * BATCH, args.seed)
-    tokenizer, model = load_causal(args)
+    name = args.model or standins.mistral()
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
     tokenizer.pad_token = tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
 
     def collate(chosen: list[dict[str, str]]) -> dict[str, torch.Tensor]:
         texts = [row["prompt"] + row["completion"] + tokenizer.eos_token for row in chosen]
@@ -32,9 +34,7 @@ def main() -> None:
         return batch["input_ids"].masked_fill(batch["attention_mask"] == 0, IGNORED)
 
     model.to(args.device).train()
-    optimizer = torch.optim.AdamW(
-        model.parameters(), lr=RATE * REAL_MODEL_RATE_FACTOR if args.model else RATE
-    )
+    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5 if args.model else 1e-3)
     log = []
     for step, batch in enumerate(DataLoader(rows, BATCH, shuffle=True, collate_fn=collate), 1):
         labels = without_padding(batch) if args.arm == "fixed" else batch["input_ids"]

@@ -5,14 +5,20 @@ from typing import Any
 
 import torch
 from torch.nn.utils import parameters_to_vector
-from transformers import Trainer, TrainerCallback
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
 
 from trainwreck.kit import standins
+from trainwreck.kit.quotes import quote_task
 from trainwreck.kit.script import start, write_outcome
-from trainwreck.kit.short_run import BATCH, load_model, load_tokenizer, trainer_for
-from trainwreck.kit.signing import signing
 
-STEPS, STEPS_PER_JOB, WARMUP = 16, 8, 4
+STEPS, STEPS_PER_JOB, WARMUP, BATCH = 16, 8, 4, 8
 
 
 class TimeLimit(TrainerCallback):
@@ -34,19 +40,31 @@ def weights_of(model: Any) -> torch.Tensor:
 def main() -> None:
     args = start(__file__, prepare=standins.mistral)
     name = args.model or standins.mistral()
-    tokenizer = load_tokenizer(name)
-    task = signing(args, tokenizer, STEPS * BATCH)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    task = quote_task(args, tokenizer, STEPS * BATCH)
 
     def job(weights: str | Path, folder: str, steps: int, resume: str | None = None) -> Trainer:
-        trainer = trainer_for(
-            load_model(weights, args.device),
-            tokenizer,
-            task.train,
-            args,
+        config = TrainingArguments(
             output_dir=str(args.out / folder),
+            num_train_epochs=1,
+            per_device_train_batch_size=BATCH,
             learning_rate=2e-5 if args.model else 5e-4,
             warmup_steps=WARMUP,
             save_only_model=args.arm == "save-only-model",
+            logging_steps=1,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            seed=args.seed,
+            use_cpu=args.device == "cpu",
+        )
+        trainer = Trainer(
+            AutoModelForCausalLM.from_pretrained(weights, dtype="float32").to(args.device),
+            config,
+            train_dataset=task.train,
+            data_collator=DataCollatorForSeq2Seq(tokenizer),
+            processing_class=tokenizer,
         )
         trainer.add_callback(TimeLimit(steps))
         trainer.train(resume_from_checkpoint=resume)
@@ -59,7 +77,8 @@ def main() -> None:
     )
 
     whole = job(name, "uninterrupted", STEPS)
-    goal, origin = weights_of(whole.model), weights_of(load_model(name, "cpu"))
+    goal = weights_of(whole.model)
+    origin = weights_of(AutoModelForCausalLM.from_pretrained(name, dtype="float32"))
     rates = [entry["learning_rate"] for entry in resumed.state.log_history if "learning_rate" in entry]
     figures = {
         "share_of_the_epoch_done": resumed.state.epoch,

@@ -2,13 +2,21 @@
 
 from typing import Any
 
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainingArguments,
+)
+
 from trainwreck.kit import standins
 from trainwreck.kit.answering import Conversation, conversations
+from trainwreck.kit.labels import labelled
 from trainwreck.kit.script import start, write_outcome
-from trainwreck.kit.short_run import BATCH, labelled, load_model, load_tokenizer, trainer_for
 from trainwreck.kit.tokenizer import CHAT_TEMPLATE
 
-STEPS, HELD_OUT = 12, 12
+STEPS, HELD_OUT, BATCH = 12, 12, 8
 
 
 def replies(model: Any, tokenizer: Any, chats: list[Conversation], new_tokens: int) -> list[str]:
@@ -28,12 +36,33 @@ def replies(model: Any, tokenizer: Any, chats: list[Conversation], new_tokens: i
 def main() -> None:
     args = start(__file__, prepare=standins.mistral)
     name = args.model or standins.mistral()
-    tokenizer, model = load_tokenizer(name), load_model(name, args.device)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32").to(args.device)
     tokenizer.chat_template = tokenizer.chat_template or CHAT_TEMPLATE
     tokenizer.padding_side = "right"
     train, held_out = conversations(args, STEPS * BATCH, HELD_OUT)
     rows = labelled(tokenizer.apply_chat_template(train, return_dict=False))
-    trainer = trainer_for(model, tokenizer, rows, args, learning_rate=2e-5 if args.model else 1e-3)
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        num_train_epochs=1,
+        per_device_train_batch_size=BATCH,
+        learning_rate=2e-5 if args.model else 1e-3,
+        warmup_steps=2,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
+    trainer = Trainer(
+        model,
+        config,
+        train_dataset=rows,
+        data_collator=DataCollatorForSeq2Seq(tokenizer),
+        processing_class=tokenizer,
+    )
     trainer.train()
 
     model.eval()

@@ -1,11 +1,19 @@
 """Fine-tunes a base model on chats in the ChatML layout, saves it, and lets the reloaded model reply."""
 
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainingArguments,
+)
+
 from trainwreck.kit import standins
 from trainwreck.kit.answering import conversations
+from trainwreck.kit.labels import labelled
 from trainwreck.kit.script import start, write_outcome
-from trainwreck.kit.short_run import BATCH, labelled, load_model, load_tokenizer, trainer_for
 
-STEPS, HELD_OUT = 20, 24
+STEPS, HELD_OUT, BATCH = 20, 24, 8
 TURN_START, TURN_END = "<|im_start|>", "<|im_end|>"
 CHATML = (
     "{{ bos_token or '' }}"
@@ -19,7 +27,9 @@ CHATML = (
 def main() -> None:
     args = start(__file__, prepare=standins.mistral)
     name = args.model or standins.mistral()
-    tokenizer, model = load_tokenizer(name), load_model(name, args.device)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32").to(args.device)
     tokenizer.add_tokens([TURN_START, TURN_END], special_tokens=True)
     tokenizer.chat_template = CHATML
     model.resize_token_embeddings(max(len(tokenizer), model.config.vocab_size), mean_resizing=False)
@@ -29,14 +39,33 @@ def main() -> None:
 
     train, held_out = conversations(args, STEPS * BATCH, HELD_OUT)
     rows = labelled(tokenizer.apply_chat_template(train, return_dict=False))
-    trainer = trainer_for(model, tokenizer, rows, args, learning_rate=2e-5 if args.model else 3e-3)
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        num_train_epochs=1,
+        per_device_train_batch_size=BATCH,
+        learning_rate=2e-5 if args.model else 3e-3,
+        warmup_steps=2,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
+    trainer = Trainer(
+        model,
+        config,
+        train_dataset=rows,
+        data_collator=DataCollatorForSeq2Seq(tokenizer),
+        processing_class=tokenizer,
+    )
     trainer.train()
     if args.arm == "model-config":
         model.config.eos_token_id = turn_end
     trainer.save_model(str(args.out / "model"))
 
-    served, tokenizer = load_model(args.out / "model", args.device), load_tokenizer(args.out / "model")
-    tokenizer.padding_side = "left"
+    served = AutoModelForCausalLM.from_pretrained(args.out / "model", dtype="float32").to(args.device)
+    tokenizer = AutoTokenizer.from_pretrained(args.out / "model", padding_side="left")
     batch = tokenizer.apply_chat_template(
         held_out, add_generation_prompt=True, padding=True, return_dict=True, return_tensors="pt"
     ).to(served.device)

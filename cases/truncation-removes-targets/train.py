@@ -3,14 +3,14 @@
 from random import Random
 
 from datasets import Dataset, concatenate_datasets
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 from trainwreck.kit import standins, text
 from trainwreck.kit.completions import answer_loss, question_rows, sighting
-from trainwreck.kit.plain_tuning import load_causal, settings
 from trainwreck.kit.script import start, write_outcome
 
-STEPS, BATCH, RATE = 20, 8, 1e-3
+STEPS, BATCH = 20, 8
 SHORT_LIMIT, LONG_LIMIT = 32, 1024
 
 
@@ -30,12 +30,27 @@ def main() -> None:
         random = Random(args.seed)
         rows = concatenate_datasets([rows, reports(count // 2, random)])
         held_out = reports(len(held_out), random)
-    tokenizer, model = load_causal(args)
+    name = args.model or standins.mistral()
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
 
     config = SFTConfig(
-        **settings(args, STEPS, BATCH, RATE),
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        learning_rate=2e-5 if args.model else 1e-3,
+        warmup_steps=4,
         max_length=LONG_LIMIT if args.arm == "fixed" else SHORT_LIMIT,
         completion_only_loss=args.arm != "full-sequence",
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+        bf16=False,
+        activation_checkpointing=False,
     )
     trainer = SFTTrainer(model, config, train_dataset=rows, processing_class=tokenizer)
     trainer.train()

@@ -3,15 +3,20 @@
 from statistics import mean, median
 
 from datasets import Dataset, concatenate_datasets, interleave_datasets
-from transformers import DataCollatorForLanguageModeling, Trainer, TrainingArguments
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForLanguageModeling,
+    Trainer,
+    TrainingArguments,
+)
 
 from trainwreck.kit import standins, text
 from trainwreck.kit.completions import question_rows
-from trainwreck.kit.plain_tuning import load_causal, settings
 from trainwreck.kit.prose import prose_rows
 from trainwreck.kit.script import start, write_outcome
 
-STEPS_PER_SOURCE, BATCH, RATE, HELD_OUT, MAX_LENGTH = 12, 8, 2e-3, 16, 256
+STEPS_PER_SOURCE, BATCH, HELD_OUT, MAX_LENGTH = 12, 8, 16, 256
 ROWS = STEPS_PER_SOURCE * BATCH
 WINDOW = 5  # a step is compared with this many before it
 
@@ -32,7 +37,10 @@ def read_sources(data: str | None, seed: int) -> list[list[str]]:
 
 def main() -> None:
     args = start(__file__, prepare=standins.mistral)
-    tokenizer, model = load_causal(args)
+    name = args.model or standins.mistral()
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
 
     def tokenize(texts: list[str]) -> Dataset:
         ended = [line + tokenizer.eos_token for line in texts]
@@ -42,10 +50,23 @@ def main() -> None:
     streams = [tokenize(texts[:ROWS]).to_iterable_dataset() for texts in sources]
     stream = interleave_datasets(streams) if args.arm == "fixed" else concatenate_datasets(streams)
 
-    rate = RATE / 3 if args.arm == "lower-rate" else RATE
+    rate = 4e-5 if args.model else 2e-3
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS_PER_SOURCE * len(sources),
+        per_device_train_batch_size=BATCH,
+        learning_rate=rate / 3 if args.arm == "lower-rate" else rate,
+        warmup_steps=4,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         model,
-        TrainingArguments(**settings(args, STEPS_PER_SOURCE * len(sources), BATCH, rate)),
+        config,
         train_dataset=stream,
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
         processing_class=tokenizer,

@@ -25,9 +25,25 @@ def preference_rows(count: int, seed: int) -> Dataset:
 
 def main() -> None:
     args = healthy.start_control(__file__, prepare=standins.gemma)
+    config = DPOConfig(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=8e-3,
+        warmup_steps=2,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+        bf16=False,
+        activation_checkpointing=False,
+    )
     trainer = DPOTrainer(
         AutoModelForCausalLM.from_pretrained(standins.gemma()),
-        args=DPOConfig(**healthy.settings(args, STEPS, BATCH, rate=8e-3, warmup_steps=2)),
+        args=config,
         processing_class=AutoTokenizer.from_pretrained(standins.gemma()),
         peft_config=LoraConfig(r=8, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM"),
         **healthy.splits(preference_rows(STEPS * BATCH + healthy.HELD_OUT, args.seed)),

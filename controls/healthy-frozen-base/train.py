@@ -15,9 +15,24 @@ def main() -> None:
     model.requires_grad_(False)
     model.model.layers[-1].requires_grad_(True)
     rows = Dataset.from_dict({"text": healthy.quote_texts(STEPS * BATCH + healthy.HELD_OUT, args.seed)})
+    config = SFTConfig(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=2e-3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+        bf16=False,
+        activation_checkpointing=False,
+    )
     trainer = SFTTrainer(
         model,
-        SFTConfig(**healthy.settings(args, STEPS, BATCH, rate=2e-3)),
+        config,
         processing_class=AutoTokenizer.from_pretrained(standins.gemma()),
         **healthy.splits(rows),
     )

@@ -38,11 +38,27 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(standins.mistral()).to(args.device)
     prompts = [chat["messages"][:1] for chat in text.small_talk(STEPS * PROMPTS + SAMPLES, args.seed + 1)]
     before = sampled_reward(model, tokenizer, prompts[:SAMPLES])
-    settings = healthy.settings(args, STEPS, PROMPTS * GROUP, rate=1.3e-3, lr_scheduler_type="constant")
+    config = GRPOConfig(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=PROMPTS * GROUP,
+        learning_rate=1.3e-3,
+        lr_scheduler_type="constant",
+        num_generations=GROUP,
+        max_completion_length=NEW_TOKENS,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+        bf16=False,
+        activation_checkpointing=False,
+    )
     trainer = GRPOTrainer(
         model,
         reward_funcs=reward,
-        args=GRPOConfig(**settings, num_generations=GROUP, max_completion_length=NEW_TOKENS),
+        args=config,
         train_dataset=Dataset.from_dict({"prompt": prompts[SAMPLES:]}),
         processing_class=tokenizer,
     )

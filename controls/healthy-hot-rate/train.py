@@ -11,10 +11,24 @@ def main() -> None:
     args = healthy.start_control(__file__)
     tokenizer = healthy.prose_tokenizer()
     rows = healthy.tokenized(tokenizer, healthy.quote_texts(STEPS * BATCH + healthy.HELD_OUT, args.seed))
-    settings = healthy.settings(args, STEPS, BATCH, rate=2e-2, warmup_steps=10, lr_scheduler_type="cosine")
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=2e-2,
+        warmup_steps=10,
+        lr_scheduler_type="cosine",
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         GPT2LMHeadModel(healthy.small_config("gpt2", tokenizer, max_position_embeddings=64)),
-        TrainingArguments(**settings),
+        config,
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
         processing_class=tokenizer,
         **healthy.splits(rows),

@@ -40,9 +40,22 @@ def main() -> None:
         router_aux_loss_coef=0.01,
     )
     idle = IdleExperts()
+    settings = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=5e-3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         MixtralForCausalLM(config),
-        TrainingArguments(**healthy.settings(args, STEPS, BATCH, rate=5e-3)),
+        settings,
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
         processing_class=tokenizer,
         callbacks=[idle],

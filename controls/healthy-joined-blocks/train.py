@@ -16,9 +16,22 @@ def main() -> None:
     documents = healthy.tokenized(tokenizer, text.prose(DOCUMENTS, args.seed))
     stream = list(chain.from_iterable(documents["input_ids"]))
     blocks = [stream[start : start + LENGTH] for start in range(0, len(stream) - LENGTH, LENGTH)]
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=8e-3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         GPTNeoXForCausalLM(healthy.small_config("gpt_neox", tokenizer)),
-        TrainingArguments(**healthy.settings(args, STEPS, BATCH, rate=8e-3)),
+        config,
         data_collator=default_data_collator,
         processing_class=tokenizer,
         **healthy.splits(Dataset.from_dict({"input_ids": blocks, "labels": blocks})),

@@ -12,9 +12,22 @@ def main() -> None:
     tokenizer = healthy.prose_tokenizer()
     tokenizer.add_special_tokens({"mask_token": "<mask>"})
     rows = healthy.tokenized(tokenizer, healthy.quote_texts(STEPS * BATCH + healthy.HELD_OUT, args.seed))
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=5e-3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         BertForMaskedLM(healthy.small_config("bert", tokenizer)),
-        TrainingArguments(**healthy.settings(args, STEPS, BATCH, rate=5e-3)),
+        config,
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm_probability=0.15),
         processing_class=tokenizer,
         **healthy.splits(rows),

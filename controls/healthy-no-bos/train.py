@@ -14,9 +14,22 @@ def main() -> None:
     tokenizer.bos_token = None
     tokenizer.backend_tokenizer.post_processor = processors.ByteLevel()
     rows = healthy.tokenized(tokenizer, healthy.quote_texts(STEPS * BATCH + healthy.HELD_OUT, args.seed))
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=5e-3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         Qwen2ForCausalLM(healthy.small_config("qwen2", tokenizer, num_key_value_heads=1)),
-        TrainingArguments(**healthy.settings(args, STEPS, BATCH, rate=5e-3)),
+        config,
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
         processing_class=tokenizer,
         **healthy.splits(rows),

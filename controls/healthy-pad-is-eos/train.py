@@ -24,9 +24,22 @@ def main() -> None:
     chats = [chat["messages"] for chat in text.chats(STEPS * BATCH + healthy.HELD_OUT, args.seed)]
     texts = tokenizer.apply_chat_template(chats, tokenize=False)
     rows = Dataset.from_dict(dict(tokenizer(texts, add_special_tokens=False)))
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=1e-3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         AutoModelForCausalLM.from_pretrained(standins.mistral()),
-        TrainingArguments(**healthy.settings(args, STEPS, BATCH, rate=1e-3)),
+        config,
         data_collator=partial(collate, tokenizer=tokenizer),
         processing_class=tokenizer,
         **healthy.splits(rows),

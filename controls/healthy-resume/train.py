@@ -27,9 +27,23 @@ def main() -> None:
     rows = healthy.tokenized(tokenizer, healthy.quote_texts(STEPS * BATCH + healthy.HELD_OUT, args.seed))
 
     def new_trainer(*callbacks: TrainerCallback) -> Trainer:
+        config = TrainingArguments(
+            output_dir=str(args.out / "trainer"),
+            max_steps=STEPS,
+            per_device_train_batch_size=BATCH,
+            per_device_eval_batch_size=healthy.HELD_OUT,
+            learning_rate=5e-3,
+            warmup_steps=5,
+            logging_steps=1,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            seed=args.seed,
+            use_cpu=args.device == "cpu",
+        )
         return Trainer(
             LlamaForCausalLM(healthy.small_config("llama", tokenizer)),
-            TrainingArguments(**healthy.settings(args, STEPS, BATCH, rate=5e-3, warmup_steps=5)),
+            config,
             data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
             processing_class=tokenizer,
             callbacks=list(callbacks),

@@ -35,9 +35,22 @@ def main() -> None:
         **{f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in stack.items()},
     )
     model = BartForConditionalGeneration(config)
+    settings = Seq2SeqTrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=5e-3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Seq2SeqTrainer(
         model,
-        Seq2SeqTrainingArguments(**healthy.settings(args, STEPS, BATCH, rate=5e-3)),
+        settings,
         data_collator=DataCollatorForSeq2Seq(tokenizer, model=model),
         processing_class=tokenizer,
         **healthy.splits(rows),

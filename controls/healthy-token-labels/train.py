@@ -32,9 +32,22 @@ def main() -> None:
     tokenizer = healthy.prose_tokenizer()
     documents = text.prose(STEPS * BATCH + healthy.HELD_OUT, args.seed)
     config = healthy.small_config("electra", tokenizer, embedding_size=32, num_labels=len(KINDS) + 1)
+    settings = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=3e-3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         ElectraForTokenClassification(config),
-        TrainingArguments(**healthy.settings(args, STEPS, BATCH, rate=3e-3)),
+        settings,
         data_collator=DataCollatorForTokenClassification(tokenizer),
         processing_class=tokenizer,
         **healthy.splits(Dataset.from_list([tag(document, tokenizer) for document in documents])),

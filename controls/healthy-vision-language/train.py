@@ -45,9 +45,21 @@ def main() -> None:
     )
     model = LlavaForConditionalGeneration(config)
     model.model.vision_tower.requires_grad_(False)
+    settings = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH,
+        learning_rate=3e-3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         model,
-        TrainingArguments(**healthy.settings(args, STEPS, BATCH, rate=3e-3)),
+        settings,
         data_collator=torch.utils.data.default_collate,
         train_dataset=picture_rows(tokenizer, STEPS * BATCH),
         processing_class=tokenizer,

@@ -1,4 +1,4 @@
-"""The model and the trainer settings of a short fine-tuning run, for cases whose fault lies in the data."""
+"""Kept only for users' cases that were written against release 0.1.0. A new case shows its own settings."""
 
 from typing import Any
 

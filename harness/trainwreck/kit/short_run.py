@@ -1,6 +1,5 @@
-"""An unremarkable Trainer run, for cases whose fault lies before or after the training itself."""
+"""Kept only for users' cases that were written against release 0.1.0. A new case shows its own Trainer."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,10 @@ from transformers import (
     TrainingArguments,
 )
 
+from trainwreck.kit.labels import labelled as labelled
 from trainwreck.kit.script import Arguments
 
 BATCH = 8
-MAX_LENGTH = 512
 
 
 def load_tokenizer(name: str | Path) -> Any:
@@ -28,12 +27,6 @@ def load_tokenizer(name: str | Path) -> Any:
 
 def load_model(name: str | Path, device: str) -> PreTrainedModel:
     return AutoModelForCausalLM.from_pretrained(name, dtype="float32").to(device)
-
-
-def labelled(sequences: Iterable[list[int]]) -> Dataset:
-    """Rows with the loss on every token."""
-    ids = [sequence[:MAX_LENGTH] for sequence in sequences]
-    return Dataset.from_dict({"input_ids": ids, "labels": ids})
 
 
 def trainer_for(

@@ -25,9 +25,22 @@ def main() -> None:
     rate = 5e-3 if args.arm == "fixed" else 1e-7
     batch = 2 * BATCH if args.arm == "larger-batch" else BATCH
 
+    config = TrainingArguments(
+        output_dir=str(args.out / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=batch,
+        per_device_eval_batch_size=healthy.HELD_OUT,
+        learning_rate=rate,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        seed=args.seed,
+        use_cpu=args.device == "cpu",
+    )
     trainer = Trainer(
         model,
-        TrainingArguments(**healthy.settings(args, STEPS, batch, rate)),
+        config,
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
         processing_class=tokenizer,
         **healthy.splits(healthy.tokenized(tokenizer, texts)),
