@@ -79,7 +79,7 @@ def gpu(session: nox.Session) -> None:
 def baseline(session: nox.Session) -> None:
     """Renew results/ and the pages generated from it: whole, or for the ids after --."""
     install(session)
-    session.run(PYTHON, "-m", "trainwreck.cli.baseline", *session.posargs)
+    session.run(PYTHON, "-m", "tools.baseline", *session.posargs)
 
 
 @nox.session
@@ -121,7 +121,7 @@ def stacks(session: nox.Session) -> None:
     """Run the suite, or the ids after --, on each stack in stacks/ and on the newest releases."""
     regressed = []
     for name in (*sorted(file.stem for file in STACKS.glob("20*.txt")), NEWEST):
-        command = [install_stack(session, name), "-m", "trainwreck.cli.stacks"]
+        command = [install_stack(session, name), "-m", "tools.stacks"]
         try:
             session.run(*command, "run", "--stack", name, *session.posargs, success_codes=[0, SOME_SKIPPED])
         except nox.command.CommandFailed:
@@ -144,7 +144,7 @@ def peers(session: nox.Session) -> None:
 def docs(session: nox.Session) -> None:
     """Build the searchable site into out/site. A broken link fails it."""
     install(session, "docs")
-    session.run(PYTHON, "-m", "trainwreck.cli.site")
+    session.run(PYTHON, "-m", "tools.site")
 
 
 @nox.session
@@ -153,7 +153,9 @@ def lint(session: nox.Session) -> None:
     install(session, "dev")
     session.run(PYTHON, "-m", "ruff", "check")
     session.run(PYTHON, "-m", "ruff", "format", "--check")
-    session.run(PYTHON, "-m", "mypy", "harness", "noxfile.py", *sorted(Path().glob("benchmarks/**/*.py")))
+    session.run(
+        PYTHON, "-m", "mypy", "harness", "tools", "noxfile.py", *sorted(Path().glob("benchmarks/**/*.py"))
+    )
     with (
         tempfile.TemporaryDirectory() as folder
     ):  # each script is a module named `train`, so each gets a name

@@ -73,9 +73,9 @@ def main() -> None:
         pixel_values=held_out["pixel_values"].to(model.device),
         max_new_tokens=answers.shape[1] + 2,
     )
-    said = tokenizer.batch_decode(written[:, prompts.shape[1] :], skip_special_tokens=True)
+    replies = tokenizer.batch_decode(written[:, prompts.shape[1] :], skip_special_tokens=True)
     expected = tokenizer.batch_decode(answers, skip_special_tokens=True)
-    right = sum(one == other for one, other in zip(said, expected, strict=True))
+    right = sum(one == other for one, other in zip(replies, expected, strict=True))
     write_outcome(args.out, right / healthy.HELD_OUT, trainer.state.log_history)
 
 

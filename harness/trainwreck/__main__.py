@@ -1,4 +1,4 @@
-from trainwreck.entry import main
+from trainwreck.cli import main
 
 if __name__ == "__main__":
     main()

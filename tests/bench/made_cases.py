@@ -10,8 +10,9 @@ import textwrap
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from unittest import mock
 
+from tools import pages
 from trainwreck import cli
-from trainwreck.report.results import docs, page, plot
+from trainwreck.bench.report import page, plot
 
 DECLARATION = """
 title = "A made-up failure"
@@ -125,7 +126,7 @@ class Bench:
             mock.patch.dict(os.environ, settings),
             mock.patch.object(sys, "argv", ["trainwreck", *map(str, arguments)]),
             mock.patch.object(page, "arms_svg", _blank_plot),
-            mock.patch.object(docs, "arms_svg", _blank_plot),
+            mock.patch.object(pages, "arms_svg", _blank_plot),
         ):
             try:
                 main()

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from bench.made_cases import edit
 from bench.made_results import case_result, results_of
 from trainwreck.bench.comparison import compare
+from trainwreck.bench.report.changes import comparison_markdown, comparison_text
 from trainwreck.bench.results import results_json
 from trainwreck.bench.scoring import Alarm, score_tool, surprises
-from trainwreck.report.results.changes import comparison_markdown, comparison_text
 
 CAUSE = "outlier-samples"
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from bench.made_cases import edit
+from tools.pages import page_with
 from trainwreck import __version__
 from trainwreck.bench import sources
 from trainwreck.bench.case import load_cases
 from trainwreck.detectors import DETECTORS
 from trainwreck.errors import InputError
-from trainwreck.report.results.docs import page_with
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -111,7 +111,8 @@ def test_the_wheel_ships_the_cases_and_the_controls(tmp_path):
     assert found.splitlines() == [
         str(tmp_path / "trainwreck" / case.script.relative_to(CHECKOUT.resolve())) for case in load_cases()
     ]
-    assert (tmp_path / "trainwreck/report/results/index.html.jinja").exists()
+    assert (tmp_path / "trainwreck/bench/report/index.html.jinja").exists()
+    assert not (tmp_path / "tools").exists()
     assert (tmp_path / "trainwreck/bench/template/case.toml").exists()
     assert "/controls/" in found
 

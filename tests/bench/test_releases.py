@@ -5,9 +5,9 @@ from unittest import mock
 import pytest
 
 from bench.made_cases import edit
+from tools.stack_tables import stack_matrix
 from trainwreck.bench import releases
 from trainwreck.bench.results import read_results
-from trainwreck.report.results.stacks import stack_matrix
 
 
 def test_a_fixed_bug_is_gone_until_a_release_brings_it_back(bench):

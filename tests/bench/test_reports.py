@@ -8,18 +8,18 @@ import pytest
 
 from bench.made_cases import edit
 from bench.made_results import case_result, results_of
-from trainwreck.bench.baseline import BASELINE, renewed
+from tools import baseline as baseline_command
+from tools import site
+from tools.committed import BASELINE, renewed
+from tools.indexes import detectors_page
+from tools.pages import stale_docs
 from trainwreck.bench.case import load_cases
+from trainwreck.bench.report.junit import junit_xml
+from trainwreck.bench.report.page import index_html
+from trainwreck.bench.report.plot import arms_svg
+from trainwreck.bench.report.terminal import print_results
 from trainwreck.bench.results import Failure, read_results, results_json
-from trainwreck.cli import baseline as baseline_command
-from trainwreck.cli import site
 from trainwreck.detectors.base import Detector
-from trainwreck.report.results.docs import stale_docs
-from trainwreck.report.results.indexes import detectors_page
-from trainwreck.report.results.junit import junit_xml
-from trainwreck.report.results.page import index_html
-from trainwreck.report.results.plot import arms_svg
-from trainwreck.report.results.terminal import print_results
 
 CHECKOUT = Path(__file__).parents[2]
 HOSTILE = "<script>alert(1)</script> [bold]x[/nothing] \x1b[2J $^$ \x00"

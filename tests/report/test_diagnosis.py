@@ -26,14 +26,8 @@ def write_log(folder, loss):
     return path
 
 
-def command(*arguments, start="entry", python=(), **options):
-    line = [
-        sys.executable,
-        *python,
-        "-c",
-        f"from trainwreck.{start} import main; main()",
-        *map(str, arguments),
-    ]
+def command(*arguments, python=(), **options):
+    line = [sys.executable, *python, "-m", "trainwreck", *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, **options)
 
 
@@ -94,16 +88,7 @@ def test_a_log_is_judged_without_the_heavy_imports(tmp_path):
     assert result.stdout.startswith("error  nonfinite")
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "numpy" in imported
-    assert not imported & {"jinja2", "pydantic", "rich", "torch", "typer"}
-
-
-@pytest.mark.parametrize("arguments", [["trainer_state.json"], ["--json", "trainer_state.json"], ["absent"]])
-def test_the_short_cut_answers_as_the_full_command_line_does(arguments, tmp_path):
-    write_log(tmp_path, BROKEN)
-    short, full = (command("diagnose", *arguments, start=start, cwd=tmp_path) for start in ("entry", "cli"))
-    assert (short.returncode, short.stdout, short.stderr) == (full.returncode, full.stdout, full.stderr)
-    assert short.returncode in (1, 2)
-    assert "Traceback" not in short.stderr
+    assert not imported & {"jinja2", "pydantic", "rich", "torch"}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from trainwreck.bench.case import BROKEN, Case, complaints
 from trainwreck.bench.job import Job, Receipt, read_models, read_receipt
-from trainwreck.bench.job_log import anonymous, explained, last_words, log_tail
+from trainwreck.bench.job_log import anonymous, explained, last_line, log_tail
 from trainwreck.bench.our_tool import Opinion, examine
 from trainwreck.bench.plan import Plan, Request
 from trainwreck.bench.results import OUR_TOOL, ArmSummary, CaseResult, Curve, Failure, RunResult, ToolScore
@@ -113,7 +113,7 @@ def _unprepared(job: Job, error: str, out: Path) -> dict[str, Any]:
     failure = _failure(job, out)
     if job.downloads and (read_models(job) is None or _DOWNLOAD_FAILED.search(failure.log_tail)):
         return {
-            "reason": f"cannot download its model: {last_words(job.folder, job.script) or error}",
+            "reason": f"cannot download its model: {last_line(job.folder, job.script) or error}",
             "failures": [failure],
         }
     return {

@@ -10,11 +10,11 @@ _REASON_CHARACTERS = 300
 
 
 def explained(folder: Path, error: str, script: Path | None = None) -> str:
-    said = last_words(folder, script)
-    return f"{error}; its log ends: {said}" if said else error
+    ending = last_line(folder, script)
+    return f"{error}; its log ends: {ending}" if ending else error
 
 
-def last_words(folder: Path, script: Path | None = None) -> str:
+def last_line(folder: Path, script: Path | None = None) -> str:
     return log_tail(folder, script).rpartition("\n")[2][:_REASON_CHARACTERS]
 
 

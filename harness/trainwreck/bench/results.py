@@ -62,7 +62,7 @@ class ArmSummary(_Record):
     should_meet_bound: bool
 
 
-class Heard(_Record):
+class ToolAlarm(_Record):
     """One kind of alarm from another tool, on one arm."""
 
     arm: str
@@ -79,7 +79,7 @@ class ToolScore(_Record):
     clean_runs: int
     false_alarms: int
     reason: str | None = None  # why it did not run
-    alarms: list[Heard] = []
+    alarms: list[ToolAlarm] = []
     # These three are of the healthy arm, and only the scoreboard has them.
     seconds: float | None = None
     plain_seconds: float | None = None  # with nothing attached; None for a tool that only reads

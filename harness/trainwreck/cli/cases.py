@@ -50,7 +50,7 @@ def list_cases(
 
     from rich.text import Text
 
-    from trainwreck.report.results.terminal import print_table
+    from trainwreck.bench.report.terminal import print_table
     from trainwreck.report.text import plain
 
     columns = {"id": "Case", "family": "Family", "fidelity": "Fidelity", "title": "Report"}

@@ -26,8 +26,8 @@ def compare(
     Exits with 0 if nothing regressed, 1 on a regression, 2 on bad usage or unreadable input.
     """
     from trainwreck.bench import comparison
+    from trainwreck.bench.report.changes import comparison_markdown, comparison_text
     from trainwreck.bench.results import read_results
-    from trainwreck.report.results.changes import comparison_markdown, comparison_text
 
     found = comparison.compare(read_results(old.expanduser()), read_results(new.expanduser()), for_library)
     if not found.compared:
@@ -63,8 +63,8 @@ def merge(
     results = merged([read_results(path.expanduser()) for path in shards])
     check_machine([], "cpu")
 
-    from trainwreck.report.results.terminal import print_results
-    from trainwreck.report.results.write import write_reports
+    from trainwreck.bench.report.terminal import print_results
+    from trainwreck.bench.report.write import write_reports
 
     with claimed(out := out.expanduser()):
         write_reports(results, out)

@@ -38,10 +38,10 @@ def peers(
     Exits as `trainwreck cases` does: a tool that misses, or cannot run, is a result.
     """
     from trainwreck.bench.case import load_cases
+    from trainwreck.bench.peers.registry import choose_tools
     from trainwreck.bench.plan import Request
     from trainwreck.bench.scoreboard.scores import with_tools
     from trainwreck.bench.scoreboard.training import train_under_tools
-    from trainwreck.peers.registry import choose_tools
 
     chosen, tools = load_cases(ids or (), cases_dir), choose_tools(names or ())
     if strangers := set(costly or ()) - {case.id for case in chosen}:
@@ -81,10 +81,10 @@ def score(
     Their scores are added to the reports in DIR.
     """
     from trainwreck.bench.folder import RUNS, claimed
+    from trainwreck.bench.peers.registry import choose_tools, installed_version
     from trainwreck.bench.results import read_results
     from trainwreck.bench.scoreboard.scores import with_tools
     from trainwreck.bench.suite import check_machine
-    from trainwreck.peers.registry import choose_tools, installed_version
 
     folder, tools = folder.expanduser(), choose_tools(names or ())
     results = read_results(folder)
@@ -106,8 +106,8 @@ def score(
         raise InputError("no tool that reads logs or recordings is installed")
     check_machine([], "cpu")
 
-    from trainwreck.report.results.terminal import print_scoreboard
-    from trainwreck.report.results.write import write_reports
+    from trainwreck.bench.report.terminal import print_scoreboard
+    from trainwreck.bench.report.write import write_reports
 
     with claimed(folder):
         results = with_tools(results, tools, folder)

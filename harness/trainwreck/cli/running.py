@@ -81,9 +81,9 @@ def run_and_report(
     check_machine(chosen, request.device)
 
     # These need matplotlib, so they come after the check; and before the training, which a fault would waste.
-    from trainwreck.report.results.changes import comparison_text
-    from trainwreck.report.results.terminal import print_results
-    from trainwreck.report.results.write import write_reports
+    from trainwreck.bench.report.changes import comparison_text
+    from trainwreck.bench.report.terminal import print_results
+    from trainwreck.bench.report.write import write_reports
 
     with claimed(request.out):
         results = then(run_suite(chosen, request, tell))

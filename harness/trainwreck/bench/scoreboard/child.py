@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from trainwreck.bench.job import Job
-from trainwreck.peers import Launch, LiveRun, Tool
-from trainwreck.peers.registry import PLAIN, load_tool
-from trainwreck.peers.said import Said
+from trainwreck.bench.peers.launch import Launch
+from trainwreck.bench.peers.live import LiveRun
+from trainwreck.bench.peers.message_log import LoggedMessage
+from trainwreck.bench.peers.registry import PLAIN, load_tool
+from trainwreck.bench.peers.tool import Tool
 
 
 def run_under_tool(job: Job, run_script: Callable[[], None]) -> None:
@@ -28,7 +30,7 @@ def _attach_and_run(tool: Tool, run: LiveRun, run_script: Callable[[], None]) ->
         run_script()
     except Exception as error:
         if message := tool.stopped(error):
-            run.note(Said("stop", message.kind, message.text, run.step))
+            run.note(LoggedMessage("stop", message.kind, message.text, run.step))
         raise
     for callback in run.on_end:
         callback()

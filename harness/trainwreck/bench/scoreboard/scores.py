@@ -11,11 +11,11 @@ from trainwreck.bench.case import BROKEN
 from trainwreck.bench.folder import run_folder
 from trainwreck.bench.job import OUTPUT, receipt_in
 from trainwreck.bench.job_log import anonymous
-from trainwreck.bench.results import OUR_TOOL, CaseResult, Heard, Results, RunResult, ToolScore
-from trainwreck.bench.scoreboard.hearing import CouldNotRun, Hearing, hear
+from trainwreck.bench.peers.registry import PLAIN, installed_version
+from trainwreck.bench.peers.tool import Tool
+from trainwreck.bench.results import OUR_TOOL, CaseResult, Results, RunResult, ToolAlarm, ToolScore
+from trainwreck.bench.scoreboard.tool_output import CouldNotRun, ToolOutput, tool_output
 from trainwreck.bench.scoring import Alarm, assembled, score_control, score_tool
-from trainwreck.peers import Tool
-from trainwreck.peers.registry import PLAIN, installed_version
 
 _TEXT_CHARACTERS = 200
 _EXAMPLES = 5
@@ -40,42 +40,42 @@ def _score(case: CaseResult, name: str, tool: Tool, out: Path) -> ToolScore:
     if case.status in ("skipped", "error"):
         return ToolScore.without_a_run("not-applicable", "the case itself did not run")
     healthy, broken = case.finished(case.healthy_arm), case.finished(BROKEN) if case.has_fault else []
-    hearings: dict[tuple[str, int], Hearing] = {}
-    heard: dict[tuple[str, str], Heard] = {}
+    outputs: dict[tuple[str, int], ToolOutput] = {}
+    by_kind: dict[tuple[str, str], ToolAlarm] = {}
     for run in (*broken, *healthy):
         recorded, own = (run_folder(out, case.id, run.arm, run.seed, under) for under in (None, name))
         try:
-            hearings[run.arm, run.seed] = hearing = hear(tool, recorded, own, run.fault_step)
+            outputs[run.arm, run.seed] = output = tool_output(tool, recorded, own, run.fault_step)
         except CouldNotRun as failure:
             return ToolScore.without_a_run(failure.status, _quoted(str(failure), own))
-        for message, _ in hearing.messages:
-            entry = Heard(
+        for message, _ in output.messages:
+            entry = ToolAlarm(
                 arm=run.arm,
                 kind=_quoted(message.kind, own),
                 cause=tool.cause(message),
                 text=_quoted(message.text, own),
             )
-            heard.setdefault((run.arm, message.kind), entry)
+            by_kind.setdefault((run.arm, message.kind), entry)
 
     def alarms(runs: list[RunResult]) -> dict[int, list[Alarm]]:
-        return {run.seed: _alarms(tool, hearings[run.arm, run.seed], run.fault_step) for run in runs}
+        return {run.seed: _alarms(tool, outputs[run.arm, run.seed], run.fault_step) for run in runs}
 
     sound = alarms(healthy)
     faulty = {seed: _telling_first(found, sound[seed]) for seed, found in alarms(broken).items()}
     score = score_tool(faulty, sound, case.causes) if broken else score_control(sound)
-    on_healthy = [hearings[run.arm, run.seed] for run in healthy]
-    cost: dict[str, Any] = {"seconds": round(sum(hearing.reading_seconds for hearing in on_healthy), 4)}
-    if any(hearing.stopped for hearing in on_healthy):
+    on_healthy = [outputs[run.arm, run.seed] for run in healthy]
+    cost: dict[str, Any] = {"seconds": round(sum(output.reading_seconds for output in on_healthy), 4)}
+    if any(output.stopped for output in on_healthy):
         cost = {"changed_run": True}
     elif tool.trains:
         cost = _cost(case, name, out)
-    return score.model_copy(update={"alarms": _examples(heard), **cost})
+    return score.model_copy(update={"alarms": _examples(by_kind), **cost})
 
 
-def _alarms(tool: Tool, hearing: Hearing, fault_step: int | None) -> list[Alarm]:
+def _alarms(tool: Tool, output: ToolOutput, fault_step: int | None) -> list[Alarm]:
     return [
         Alarm(message.kind, tool.cause(message), max(step - fault_step, 0) if step and fault_step else None)
-        for message, step in hearing.messages
+        for message, step in output.messages
     ]
 
 
@@ -85,10 +85,10 @@ def _telling_first(broken: list[Alarm], fixed: list[Alarm]) -> list[Alarm]:
     return sorted(broken, key=lambda alarm: alarm.kind in routine)
 
 
-def _examples(heard: Mapping[tuple[str, str], Heard]) -> list[Heard]:
+def _examples(alarms: Mapping[tuple[str, str], ToolAlarm]) -> list[ToolAlarm]:
     """A few for each arm, and first those that only one arm has."""
-    arms = Counter(kind for _, kind in heard)
-    ordered = sorted(heard.values(), key=lambda alarm: (alarm.arm, arms[alarm.kind]))
+    arms = Counter(kind for _, kind in alarms)
+    ordered = sorted(alarms.values(), key=lambda alarm: (alarm.arm, arms[alarm.kind]))
     return [
         alarm
         for _, of_arm in groupby(ordered, lambda alarm: alarm.arm)

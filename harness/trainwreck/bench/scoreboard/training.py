@@ -9,12 +9,12 @@ from pathlib import Path
 from trainwreck.bench.case import Case
 from trainwreck.bench.folder import run_folder
 from trainwreck.bench.job import Job, read_receipt
+from trainwreck.bench.peers.message_log import read_message_log
+from trainwreck.bench.peers.registry import PLAIN, installed_version
+from trainwreck.bench.peers.tool import Tool
 from trainwreck.bench.plan import Plan, Request, plan_case
 from trainwreck.bench.sources import fingerprint
 from trainwreck.bench.suite import Tell, run_forked
-from trainwreck.peers import Tool
-from trainwreck.peers.registry import PLAIN, installed_version
-from trainwreck.peers.said import read_said
 
 REFERENCE_SEED = 1000  # beyond those that can be scored
 COSTLY_TIME_FACTOR = 10
@@ -73,4 +73,4 @@ def _is_done(job: Job) -> bool:
     receipt = read_receipt(job)
     if receipt is None or receipt.fingerprint != job.fingerprint:
         return False
-    return not receipt.error or any(said.role != "alarm" for said in read_said(job.folder))
+    return not receipt.error or any(message.role != "alarm" for message in read_message_log(job.folder))

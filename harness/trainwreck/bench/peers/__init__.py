@@ -1,0 +1,1 @@
+"""Other diagnostics: the form of an adapter, and the adapters that ship."""

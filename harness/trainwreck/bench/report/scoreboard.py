@@ -1,0 +1,115 @@
+"""The tables that set the tools side by side."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from trainwreck.bench.report.wording import NOT_MEASURED, Cell
+from trainwreck.bench.results import OUR_TOOL, CaseResult, Results, ToolScore
+
+BIAS = "Our detectors were developed on these cases and controls, and the other tools were not."
+LEGEND = (
+    "`cause`: caught, and the cause named. `caught`: an alarm that `fixed` does not get. `miss`: neither. "
+    "`quiet`: a healthy run with no alarm. `!`: a false alarm on the healthy arm. "
+    "`n/a` and `error`: the tool could not run, which is no miss."
+)
+TIME = (
+    "Time is the CPU time of the healthy runs under the tool, over that with nothing attached; for a tool that "
+    "only reads, its time on one run's log. A run is changed where its outcome or a curve differs from the plain one."
+)
+
+
+def has_scoreboard(results: Results) -> bool:
+    return len(results.tools) > 1
+
+
+def ranked(results: Results) -> list[str]:
+    """Ours first, since it does not compete on equal terms."""
+    return sorted(
+        results.tools, key=lambda tool: (tool != OUR_TOOL, -results.tools[tool].caught, tool.lower())
+    )
+
+
+def totals_table(results: Results) -> tuple[list[str], list[list[str]]]:
+    headings = [
+        "Tool",
+        "Caught",
+        "Cause named",
+        "Median delay",
+        "False alarms",
+        "Could not run",
+        "Time",
+        "Changed the run",
+    ]
+    rows = []
+    for tool in ranked(results):
+        totals = results.tools[tool]
+        scores = [case.tools[tool] for case in results.everything if tool in case.tools]
+        changes = [score.changed_run for score in scores if score.changed_run is not None]
+        rows.append(
+            [
+                tool,
+                f"{totals.caught} of {totals.cases}",
+                f"{totals.cause_named} of {totals.cases}",
+                NOT_MEASURED if totals.median_delay is None else f"{totals.median_delay:g}",
+                f"{totals.false_alarms} in {totals.clean_runs}",
+                f"{sum(score.status != 'ran' for score in scores)} of {len(scores)}",
+                _time(scores),
+                f"{sum(changes)} of {len(changes)}" if changes else NOT_MEASURED,
+            ]
+        )
+    return headings, rows
+
+
+def matrix(results: Results) -> tuple[list[str], list[list[Cell]]]:
+    """Headings, and a row for each case and control that starts with its id."""
+    tools = ranked(results)
+    rows = [[Cell(case.id), *(_cell(case, tool) for tool in tools)] for case in results.everything]
+    return ["Case", *tools], rows
+
+
+def reasons_table(results: Results) -> tuple[list[str], list[list[str]]]:
+    """Why a tool could not run. A reason that many cases share gives their number alone."""
+    listed = 4
+    reasons = [
+        (tool, score.reason, case.id)
+        for tool in ranked(results)
+        for case in results.everything
+        if (score := case.tools.get(tool)) and score.reason
+    ]
+    rows = [
+        [
+            tool,
+            ", ".join(name for *key, name in reasons if key == [tool, reason])
+            if count <= listed
+            else f"{count} cases and controls",
+            f"`{reason.replace('`', chr(39))}`",
+        ]
+        for (tool, reason), count in Counter((tool, reason) for tool, reason, _ in reasons).items()
+    ]
+    return ["Tool", "Could not run on", "Because"], rows
+
+
+def alarms_table(case: CaseResult) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [tool, alarm.arm, alarm.kind, alarm.text, alarm.cause or ""]
+        for tool, score in case.tools.items()
+        for alarm in score.alarms
+    ]
+    return ["Tool", "Arm", "Alarm", "It said", "Taken as the cause"], rows
+
+
+def _cell(case: CaseResult, tool: str) -> Cell:
+    score = case.tools.get(tool)
+    if score is None or score.status != "ran":
+        return Cell("error" if score and score.status == "error" else "n/a")
+    if not case.has_fault:
+        return Cell("!", good=False) if score.false_alarms else Cell("quiet")
+    word = "miss" if not score.caught else "cause" if score.cause_named else "caught"
+    return Cell(f"{word} !" if score.false_alarms else word, good=True if score.caught else None)
+
+
+def _time(scores: Sequence[ToolScore]) -> str:
+    if plain := sum(score.plain_seconds or 0 for score in scores):
+        return f"{sum(score.seconds or 0 for score in scores if score.plain_seconds) / plain:.2f}x"
+    read = [score.seconds / score.clean_runs for score in scores if score.seconds and score.clean_runs]
+    return f"{1000 * sum(read) / len(read):.1f} ms" if read else NOT_MEASURED

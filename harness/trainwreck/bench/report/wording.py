@@ -1,0 +1,192 @@
+"""The cells and sentences that every view of the results shares."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from trainwreck.bench.case import BROKEN
+from trainwreck.bench.results import OUR_TOOL, CaseResult, Environment, Results
+from trainwreck.report.text import counted
+
+NOT_MEASURED = "-"
+BIAS = "The detectors were developed on these cases and controls."
+_OF_A_CONTROL = {"reproduced": "learns", "not-reproduced": "does not learn"}
+_OF_A_FIXED_BUG = {"fixed-upstream": "gone", "not-reproduced": "is back"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    good: bool | None = None
+
+
+def score_table(cases: Sequence[CaseResult]) -> tuple[list[str], list[list[Cell]]]:
+    """Headings, and a row for each case that starts with its id. Admission shows where it was judged."""
+    headings = ["Case", "Reproduced", "Fixed", "Caught", "Cause named", "Delay", "False alarms"]
+    rows = [[Cell(case.id), *_outcome_cells(case), *_tool_cells(case)] for case in cases]
+    if any(case.admission for case in cases):
+        headings.append("Admitted")
+        for row, case in zip(rows, cases, strict=True):
+            row.append(admitted_cell(case))
+    return headings, rows
+
+
+def control_table(controls: Sequence[CaseResult]) -> tuple[list[str], list[list[Cell]]]:
+    """Headings, and a row for each control that starts with its id."""
+    rows = [[Cell(control.id), _outcome_cells(control)[0], _tool_cells(control)[-1]] for control in controls]
+    return ["Control", "Learns", "False alarms"], rows
+
+
+def score_tables(results: Results) -> list[tuple[list[str], list[list[Cell]]]]:
+    """The table of the cases and that of the controls, where there are any."""
+    return [table for table in (score_table(results.cases), control_table(results.controls)) if table[1]]
+
+
+def arm_table(case: CaseResult) -> tuple[list[str], list[list[str]]]:
+    """Headings, and a row for each arm."""
+    rows = []
+    for name, arm in case.arms.items():
+        runs = case.finished(name)
+        met = f"{sum(bool(run.met) for run in runs)}/{len(runs)}" if runs else NOT_MEASURED
+        alarms = Counter(detector for run in runs for detector in run.alarms)
+        found = [f"`{kind}`" + (f" ({n}/{len(runs)})" if n < len(runs) else "") for kind, n in alarms.items()]
+        findings = ", ".join(found) or ("none" if runs else NOT_MEASURED)
+        rows.append([f"`{name}`", arm.about, summary([run.outcome for run in runs]), met, findings])
+    return ["Arm", "What it does", "Outcome", "Meets the bound", "Findings"], rows
+
+
+def figure_table(case: CaseResult) -> tuple[list[str], list[list[str]]]:
+    """Headings, and a row for each figure that the script wrote besides its outcome."""
+    rows = [
+        [
+            name.replace("_", " "),
+            *(
+                summary([run.figures[name] for run in case.finished(arm) if name in run.figures])
+                for arm in case.arms
+            ),
+        ]
+        for name in dict.fromkeys(name for run in case.runs for name in run.figures)
+    ]
+    return ["Figure", *(f"`{arm}`" for arm in case.arms)], rows
+
+
+def outcome_sentence(case: CaseResult) -> str:
+    over = f" Each cell gives the median of {case.seeds} seeds, then their range." if case.seeds > 1 else ""
+    text = f"Outcome: {case.measure.rstrip('.')}. A healthy run has {case.bound}.{over}"
+    if case.is_gone:
+        text += f" The bug bites on `{', '.join(case.bites_on)}`, so on these releases every arm should be healthy."
+    return text
+
+
+def admitted_cell(case: CaseResult) -> Cell:
+    return _yes_no(case.admission.admitted if case.admission else None)
+
+
+def admission_sentence(case: CaseResult) -> str | None:
+    if (admission := case.admission) is None:
+        return None
+    if not admission.admitted:
+        return f"Not admitted: {admission.reason}."
+    return (
+        f"Admitted: every arm behaves as declared on {case.seeds} seeds of {case.seeds}, and the gap between "
+        f"`broken` and `fixed` ({number(admission.gap)}) is wider than the spread within them "
+        f"({number(admission.spread)})."
+    )
+
+
+def totals_sentence(results: Results) -> str:
+    sentences = []
+    if biting := [case for case in results.cases if case.has_fault]:
+        sentences.append(f"Reproduced and fixed: {_as_declared(biting, 'case')}.")
+    if gone := [case for case in results.cases if case.is_gone]:
+        sentences.append(f"Fixed upstream, and gone here: {_as_declared(gone, 'bug')}.")
+    if results.controls:
+        sentences.append(f"Healthy and learning: {_as_declared(results.controls, 'control')}.")
+    if ours := results.tools.get(OUR_TOOL):
+        if ours.cases:
+            sentences.append(f"Caught: {ours.caught} of {ours.cases}.")
+            sentences.append(f"Cause named: {ours.cause_named} of {ours.cases}.")
+        if ours.clean_runs:
+            sentences.append(
+                f"False alarms: {ours.false_alarms} in {counted(ours.clean_runs, 'healthy run')}."
+            )
+        if ours.median_delay is not None:
+            sentences.append(f"Median delay: {steps(ours.median_delay)}.")
+    return " ".join(sentences) or "No case was run."
+
+
+def status_word(case: CaseResult) -> str:
+    """A control and a fixed bug reproduce no failure, so their statuses read otherwise."""
+    words = _OF_A_CONTROL if case.is_control else _OF_A_FIXED_BUG if case.is_gone else {}
+    if case.is_gone and case.status == "not-reproduced" and case.as_declared(BROKEN) == case.seeds:
+        return case.status  # it is another arm that failed
+    return words.get(case.status, case.status)
+
+
+def steps(count: float) -> str:
+    return f"{count:g} {'step' if count == 1 else 'steps'}"
+
+
+def cost_sentence(environment: Environment) -> str:
+    text = f"Wall time {environment.seconds:.0f} s, peak memory {environment.peak_memory_mb / 1000:.1f} GB"
+    reused = (
+        f", with {counted(environment.reused_runs, 'run')} kept from before"
+        if environment.reused_runs
+        else ""
+    )
+    return f"{text}{reused}."
+
+
+def provenance_sentence(environment: Environment) -> str:
+    shown = ("torch", "transformers", "trl", "peft")
+    versions = [f"{name} {version}" for name, version in environment.versions.items() if name in shown]
+    return f"From `{environment.command}` on {environment.hardware}; {', '.join(versions)}."
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "not finite"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
+def _as_declared(cases: Sequence[CaseResult], noun: str) -> str:
+    others = Counter(status_word(case) for case in cases if not case.behaved)
+    text = f"{len(cases) - others.total()} of {counted(len(cases), noun)}"
+    return f"{text} ({', '.join(f'{status}: {n}' for status, n in others.items())})" if others else text
+
+
+def summary(values: Sequence[float | None]) -> str:
+    finite = [value for value in values if value is not None]
+    if not finite:
+        return number(None) if values else NOT_MEASURED
+    low, high = number(min(finite)), number(max(finite))
+    text = low if low == high else f"{number(median(finite))} ({low} to {high})"
+    return text if len(finite) == len(values) else f"{text}; {len(values) - len(finite)} not finite"
+
+
+def _outcome_cells(case: CaseResult) -> list[Cell]:
+    if case.status in ("skipped", "error"):
+        return [Cell(case.status, good=False), Cell(NOT_MEASURED)]
+    counts = [case.as_declared(arm) for arm in (BROKEN, case.healthy_arm) if arm in case.arms]
+    cells = [Cell(f"{count}/{case.seeds}", good=count == case.seeds) for count in counts]
+    if case.is_gone:
+        cells[0] = Cell("gone" if cells[0].good else "is back", cells[0].good)
+    return cells
+
+
+def _tool_cells(case: CaseResult) -> list[Cell]:
+    score = case.tools[OUR_TOOL]
+    delay = Cell(NOT_MEASURED if score.delay is None else f"{score.delay:g}")
+    false_alarms = Cell(f"{score.false_alarms}/{score.clean_runs}", good=not score.false_alarms)
+    ran = score.status == "ran"
+    return [
+        _yes_no(score.caught),
+        _yes_no(score.cause_named),
+        delay,
+        false_alarms if ran else Cell(NOT_MEASURED),
+    ]
+
+
+def _yes_no(answer: bool | None) -> Cell:
+    return Cell(NOT_MEASURED) if answer is None else Cell("yes" if answer else "no", good=answer)

@@ -1,0 +1,89 @@
+"""What `nox -s baseline` runs, in the root of a checkout."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tools.committed import BASELINE, PEERS, STACKS, renewed
+from tools.pages import page_with, write_docs
+from trainwreck.bench.case import case_folders, load_cases, shelves
+from trainwreck.bench.plan import Request
+from trainwreck.bench.results import read_results, results_json
+from trainwreck.bench.scaffold import left_to_fill
+from trainwreck.bench.scoring import ADMISSION_SEEDS
+from trainwreck.cli.running import DEFAULT_TIME_LIMIT, Device, Ids, Jobs, Resume, default_jobs, run_and_report
+from trainwreck.errors import InputError, exit_on_bad_input
+
+CHECKOUT = Path()
+OUT = Path("out") / "baseline"
+
+
+def baseline(
+    ids: Ids = None,
+    resume: Resume = False,
+    jobs: Jobs = None,
+    pages: Annotated[
+        bool, typer.Option("--pages", help="Run nothing: write the pages from results/.")
+    ] = False,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="Run nothing: take over what `peers` and `stacks` left in out/.")
+    ] = False,
+) -> None:
+    """Renew results/, and the tables and plots that are generated from it."""
+    if adopt:
+        _adopt()
+    if pages or adopt:
+        write_docs(read_results(BASELINE), CHECKOUT)
+        return
+    chosen = load_cases(ids or (), shelves(CHECKOUT))
+    for folder in (CHECKOUT, *(case.folder for case in chosen)):
+        page_with(folder / "README.md", "")  # refuses a page without its markers now, not after the training
+    for case in chosen:
+        if left := left_to_fill(case.folder):
+            raise InputError("\n  ".join([f"{case.id} is not finished. Left to fill in:", *left]))
+    old = read_results(BASELINE) if BASELINE.exists() else None
+
+    command = " ".join(["nox -s baseline", *(["--", *ids] if ids else [])])
+    slots = jobs or default_jobs(Device.cpu)
+    new, status = run_and_report(
+        chosen, Request(command, OUT, ADMISSION_SEEDS, True, "cpu", slots, DEFAULT_TIME_LIMIT, resume)
+    )
+
+    results = renewed(old, new, case_folders(shelves(CHECKOUT)))
+    if results.everything:
+        BASELINE.parent.mkdir(exist_ok=True)
+        BASELINE.write_text(results_json(results), encoding="utf-8")
+        write_docs(results, CHECKOUT)
+        print(f"Wrote {BASELINE} and the pages.")
+    if left_out := [case.id for case in new.everything if case.status in ("skipped", "error")]:
+        print(f"Not renewed: {', '.join(left_out)}")
+    refused = any(case.admission and not case.admission.admitted for case in new.cases)
+    raise typer.Exit(1 if refused else status)
+
+
+def _adopt() -> None:
+    files = [
+        *OUT.parent.glob(f"{PEERS.name}/{BASELINE.name}"),
+        *OUT.parent.glob(f"{STACKS.name}/*/{BASELINE.name}"),
+    ]
+    if not files:
+        raise InputError("out/ holds no results of `nox -s peers` or `nox -s stacks`")
+    for file in files:
+        if {case.id for case in read_results(file).everything} != set(case_folders(shelves(CHECKOUT))):
+            raise InputError(f"{file} is not of the whole suite, so it cannot replace what is committed")
+    for file in files:
+        committed = BASELINE.parent / file.relative_to(OUT.parent)
+        committed.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, committed)
+        print(f"Wrote {committed}.")
+
+
+def main() -> None:
+    with exit_on_bad_input():
+        typer.run(baseline)
+
+
+if __name__ == "__main__":
+    main()

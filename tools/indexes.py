@@ -1,0 +1,99 @@
+"""The pages that lead to the cases: the index by symptom, and the detectors with the cases that each names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from trainwreck.bench.case import BROKEN, FIXED
+from trainwreck.bench.report import markdown
+from trainwreck.bench.results import OUR_TOOL, CaseResult
+from trainwreck.detectors.base import Detector
+
+# A symptom stands under the first topic that it matches.
+_TOPICS = {
+    "Several GPUs": r"\bGPUs?\b|\branks?\b|\bprocesses\b",
+    "Saving, loading and resuming": r"\bsav|load|merg|resum|checkpoint",
+    "Preference training": r"\bDPO\b|\bGRPO\b|reward",
+    "Gradients": r"^my grad|^grad",
+    "The loss and the learning rate": r"loss|\bNaN\b|learn|spike",
+    "What the model writes": r"generat|answer|stop|output|repl|repeat|ignor|write|predict",
+    "Other": "",
+}
+
+
+def symptoms_page(cases: Sequence[CaseResult], symptoms: Mapping[str, Sequence[str]]) -> str:
+    """`symptoms` maps each case's id to the phrases that it declares."""
+    topics: dict[str, list[tuple[str, CaseResult]]] = defaultdict(list)
+    for case in cases:
+        for symptom in symptoms[case.id]:
+            topic = next(name for name, words in _TOPICS.items() if re.search(words, symptom, re.IGNORECASE))
+            topics[topic].append((re.sub(r"^[a-z]+ ", lambda word: word[0].capitalize(), symptom), case))
+    parts = [
+        "# Index by symptom",
+        "Find what you see, then follow the case to its cause and its fix. Many symptoms have several causes: "
+        "`trainwreck check train.py` looks for them in your own run.",
+    ]
+    for topic in sorted(topics, key=lambda topic: (topic == "Other", -len(topics[topic]), topic)):
+        rows, above = [], None
+        for symptom, case in sorted(topics[topic], key=lambda entry: (entry[0].lower(), entry[1].id)):
+            fix = f"{case.arms[FIXED].about} [The fix]({_page(case)}#fix)"
+            cause = f"{_link(case)}: {case.arms[BROKEN].about}"
+            rows.append(["" if symptom == above else symptom, cause, fix])
+            above = symptom
+        parts += [f"## {topic}", markdown.table(["Symptom", "Case, and what is wrong", "What works"], rows)]
+    return "\n\n".join(parts)
+
+
+def detectors_page(detectors: Sequence[Detector], cases: Sequence[CaseResult]) -> str:
+    ordered = sorted(detectors, key=lambda detector: (detector.kind, detector.family or "", detector.name))
+    named = {detector.name: [case for case in cases if _names(detector.name, case)] for detector in detectors}
+    overview = [
+        [
+            f"[{detector.name}](#{detector.name})",
+            detector.kind,
+            detector.family or "",
+            _links(named[detector.name]),
+        ]
+        for detector in ordered
+    ]
+    parts = [
+        "# Detectors",
+        "A cause needs a recording. `trainwreck explain NAME` shows any of these pages in the terminal.",
+        markdown.table(["Detector", "Kind", "Family", "Names the cause of"], overview),
+    ]
+    for detector in ordered:
+        parts += [f"## {detector.name}", _as_a_section(detector.page)]
+        others = [case for case in cases if _fires(detector.name, case) and case not in named[detector.name]]
+        if named[detector.name]:
+            parts.append(f"**Names the cause of** {_links(named[detector.name])}.")
+        if others:
+            parts.append(f"**{'Also fires' if named[detector.name] else 'Fires'} on** {_links(others)}.")
+    return "\n\n".join(parts)
+
+
+def _fires(detector: str, case: CaseResult) -> bool:
+    runs = case.finished(BROKEN)
+    return bool(runs) and all(detector in run.alarms for run in runs)
+
+
+def _names(detector: str, case: CaseResult) -> bool:
+    first = any(run.alarms[:1] == [detector] for run in case.finished(BROKEN))
+    return first and detector in case.causes and bool(case.tools[OUR_TOOL].cause_named)
+
+
+def _as_a_section(page: str) -> str:
+    """Without its title, and with its headings a level down. A comment in a block of code is no heading."""
+    page = re.sub(r"\A# .*\n", "", page.strip()).strip()
+    return re.sub(r"(?s:```.*?```)|^(#+ )", lambda m: f"#{m[1]}" if m[1] else m[0], page, flags=re.MULTILINE)
+
+
+def _page(case: CaseResult) -> str:
+    return f"../cases/{case.id}/README.md"
+
+
+def _link(case: CaseResult) -> str:
+    return f"[{case.id}]({_page(case)})"
+
+
+def _links(cases: Iterable[CaseResult]) -> str:
+    return ", ".join(map(_link, cases))

@@ -1,0 +1,209 @@
+"""The generated parts of a checkout: whole pages, a block in some others, and the plots.
+
+They show only what results/ holds, so a new case makes none of them stale.
+"""
+
+import re
+from pathlib import Path
+
+from tools.committed import PEERS, STACKS, read_stacks
+from tools.indexes import detectors_page, symptoms_page
+from tools.stack_tables import stack_matrix, stack_outcomes, stack_versions
+from trainwreck.bench.case import Declaration, load_cases, shelves
+from trainwreck.bench.report import markdown, scoreboard, wording
+from trainwreck.bench.report.plot import arms_svg, plotted_digest
+from trainwreck.bench.results import CaseResult, Environment, Results, read_results
+from trainwreck.detectors import DETECTORS
+from trainwreck.errors import InputError
+from trainwreck.report.text import counted
+
+OPENS, CLOSES = "<!-- results -->", "<!-- /results -->"
+_BLOCK = re.compile(f"{OPENS}.*?{CLOSES}", re.DOTALL)
+_IN_THE_README = ("Tool", "Caught", "Cause named", "False alarms")
+_GENERATED = "<!-- Written by `nox -s baseline`. Edits here are lost. -->"
+
+
+def write_docs(results: Results, checkout: Path) -> None:
+    for path, text in _pages(results, checkout).items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    for case in results.everything:
+        (checkout / _folder(case) / "arms.svg").write_text(arms_svg(case) + "\n", encoding="utf-8")
+
+
+def stale_docs(results: Results, checkout: Path) -> list[Path]:
+    """The pages and plots that do not show `results`."""
+    stale = [path for path, text in _pages(results, checkout).items() if _text(path) != text]
+    plots = {checkout / _folder(case) / "arms.svg": case for case in results.everything}
+    return stale + [plot for plot, case in plots.items() if plotted_digest(case) not in _text(plot)]
+
+
+def page_with(path: Path, block: str) -> str:
+    """The page's text with `block` between its markers."""
+    text = _text(path)
+    if not _BLOCK.search(text):
+        raise InputError(f"{path} needs the lines {OPENS} and {CLOSES}, between which its results go")
+    return _BLOCK.sub(lambda _: f"{OPENS}\n{block}\n{CLOSES}", text, count=1)
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8") if path.exists() else ""
+
+
+def _folder(case: CaseResult) -> str:
+    return f"{'controls' if case.is_control else 'cases'}/{case.id}"
+
+
+def _link(case: CaseResult) -> str:
+    return f"[{case.id}](../{_folder(case)}/README.md)"
+
+
+def _pages(results: Results, checkout: Path) -> dict[Path, str]:
+    peers = read_results(checkout / PEERS) if (checkout / PEERS).exists() else None
+    stacks = read_stacks(checkout / STACKS)
+    blocks = {checkout / "README.md": _summary_block(results, peers)}
+    if stacks:
+        blocks[checkout / "docs" / "stacks.md"] = _stacks_block(stacks)
+    for case in results.everything:
+        environment = case.environment or results.environment
+        block = _case_block(case, environment)
+        if case.bites_on and (outcomes := stack_outcomes(stacks, case.id))[1]:
+            block = f"{markdown.table(*outcomes)}\n\nThat is from `nox -s stacks`. On the pinned releases:\n\n{block}"
+        blocks[checkout / _folder(case) / "README.md"] = block
+    declared = load_cases([case.id for case in results.everything], shelves(checkout))
+    symptoms = {
+        case.id: case.declared.symptoms for case in declared if isinstance(case.declared, Declaration)
+    }
+    whole = {
+        "results.md": _results_page(results),
+        "symptoms.md": symptoms_page(results.cases, symptoms),
+        "detectors.md": detectors_page(DETECTORS, results.cases),
+    }
+    if peers:
+        whole["scoreboard.md"] = _scoreboard_page(peers)
+    pages = {checkout / "docs" / name: f"{page}\n\n{_GENERATED}\n" for name, page in whole.items()}
+    return pages | {path: page_with(path, block) for path, block in blocks.items()}
+
+
+def _summary_block(results: Results, peers: Results | None) -> str:
+    parts = [
+        _totals_table(results),
+        f"{wording.BIAS} [Each case, with the hardware and versions](docs/results.md).",
+    ]
+    if peers:
+        headings, rows = scoreboard.totals_table(peers)
+        shown = [index for index, heading in enumerate(headings) if heading in _IN_THE_README]
+        parts.append(markdown.table([headings[i] for i in shown], [[row[i] for i in shown] for row in rows]))
+        parts.append(
+            f"{_seeds_sentence(peers)} {scoreboard.BIAS} [The scoreboard](docs/scoreboard.md) has each case."
+        )
+    return "\n\n".join(parts)
+
+
+def _seeds_sentence(results: Results) -> str:
+    return f"Each tool is scored on {counted(min(case.seeds for case in results.everything), 'seed')}."
+
+
+def _scoreboard_page(peers: Results) -> str:
+    headings, rows = scoreboard.matrix(peers)
+    matrix = _linked(peers, [[cell.text for cell in row] for row in rows])
+    versions = ", ".join(
+        f"{name} {found}" for name, found in peers.environment.versions.items() if name in peers.tools
+    )
+    reasons = scoreboard.reasons_table(peers)
+    parts = [
+        "# Scoreboard",
+        f"Suite {peers.suite}. {_seeds_sentence(peers)} {scoreboard.BIAS} [Other tools](peers.md) has the settings.",
+        markdown.table(*scoreboard.totals_table(peers)),
+        scoreboard.TIME,
+        f"{wording.provenance_sentence(peers.environment)} Tools: {versions}.",
+        "## Each case",
+        scoreboard.LEGEND,
+        markdown.table(headings, matrix),
+        *(["## Where a tool could not run", markdown.table(*reasons)] if reasons[1] else []),
+    ]
+    return "\n\n".join(parts)
+
+
+def _stacks_block(stacks: dict[str, Results]) -> str:
+    headings, rows = stack_matrix(stacks)
+    newest = [*stacks.values()][-1]
+    hardware = "; ".join(dict.fromkeys(results.environment.hardware for results in stacks.values()))
+    parts = [markdown.table(*stack_versions(stacks)), markdown.table(headings, _linked(newest, rows))]
+    return "\n\n".join([*parts, f"From `nox -s stacks` on {hardware}."])
+
+
+def _linked(results: Results, rows: list[list[str]]) -> list[list[str]]:
+    """`rows` start with an id."""
+    links = {case.id: _link(case) for case in results.everything}
+    return [[links.get(name, name), *cells] for name, *cells in rows]
+
+
+def _totals_table(results: Results) -> str:
+    return markdown.table([f"Suite {results.suite}", "Result"], _headline_rows(results))
+
+
+def _headline_rows(results: Results) -> list[list[str]]:
+    """The totals, in a number of rows that does not grow with the suite."""
+    cases = [case for case in results.cases if case.has_fault]
+    admitted = [case for case in cases if case.admission and case.admission.admitted]
+    simulated = sum(case.fidelity == "simulated" for case in admitted)
+    seeds = counted(min((case.seeds for case in results.everything), default=0), "seed")
+    rows = [[f"Cases admitted on {seeds}", f"{len(admitted)} of {len(cases)} ({simulated} simulated)"]]
+    if gone := [case for case in results.cases if case.is_gone]:
+        rows.append(
+            [
+                "Bugs that upstream fixed, and that are gone",
+                f"{sum(case.behaved for case in gone)} of {len(gone)}",
+            ]
+        )
+    if ours := results.tools.get(OUR_TOOL):
+        healthy = f"False alarms on `fixed` arms and {counted(len(results.controls), 'healthy control')}"
+        rows += [
+            ["Caught", f"{ours.caught} of {ours.cases}"],
+            ["Cause named", f"{ours.cause_named} of {ours.cases}"],
+            [
+                "Median delay",
+                wording.NOT_MEASURED if ours.median_delay is None else wording.steps(ours.median_delay),
+            ],
+            [healthy, f"{ours.false_alarms} in {counted(ours.clean_runs, 'run')}"],
+        ]
+    return rows
+
+
+def _results_page(results: Results) -> str:
+    sentences = [wording.provenance_sentence(results.environment), wording.BIAS]
+    if renewed := [case.id for case in results.everything if case.environment]:
+        sentences.append(f"Run apart, as their pages say: {', '.join(renewed)}.")
+    sentences.append("[The benchmark](benchmark.md#scoring) defines each score.")
+    parts = ["# Results", _totals_table(results), "\n".join(sentences)]
+    for title, cases, (headings, rows) in (
+        ("Cases", results.cases, wording.score_table(results.cases)),
+        ("Healthy controls", results.controls, wording.control_table(results.controls)),
+    ):
+        about = ["Family", "Fidelity"] if title == "Cases" else ["Run"]
+        linked = [
+            [
+                _link(case),
+                *([case.title] if case.is_control else [case.family, case.fidelity or ""]),
+                *(cell.text for cell in row[1:]),
+            ]
+            for case, row in zip(cases, rows, strict=True)
+        ]
+        if linked:
+            parts += [f"## {title}", markdown.table([headings[0], *about, *headings[1:]], linked)]
+    return "\n\n".join(parts)
+
+
+def _case_block(case: CaseResult, environment: Environment) -> str:
+    figures = wording.figure_table(case)
+    models = [f"{repository} at revision `{revision[:12]}`." for repository, revision in case.models.items()]
+    parts = [
+        "![The curves of each arm on the first seed, and each seed's outcome against the bound](arms.svg)",
+        markdown.inert(wording.outcome_sentence(case)),
+        markdown.table(*wording.arm_table(case)),
+        markdown.table(*figures) if figures[1] else None,
+        wording.admission_sentence(case),
+        " ".join([wording.provenance_sentence(environment), *models]),
+    ]
+    return "\n\n".join(part for part in parts if part)
