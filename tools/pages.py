@@ -4,6 +4,7 @@ They show only what results/ holds, so a new case makes none of them stale.
 """
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from tools.committed import PEERS, STACKS, read_stacks
@@ -12,7 +13,7 @@ from tools.stack_tables import stack_matrix, stack_outcomes, stack_versions
 from trainwreck.bench.case import Declaration, load_cases, shelves
 from trainwreck.bench.report import markdown, scoreboard, wording
 from trainwreck.bench.report.plot import arms_svg, plotted_digest
-from trainwreck.bench.results import CaseResult, Environment, Results, read_results
+from trainwreck.bench.results import OUR_TOOL, CaseResult, Environment, Results, read_results
 from trainwreck.detectors import DETECTORS
 from trainwreck.errors import InputError
 from trainwreck.report.text import counted
@@ -46,6 +47,13 @@ def page_with(path: Path, block: str) -> str:
     return _BLOCK.sub(lambda _: f"{OPENS}\n{block}\n{CLOSES}", text, count=1)
 
 
+def suite_sentence(measured: Iterable[Results], baseline: Results) -> str:
+    """The scoreboard and the stacks are slow to run, so they are renewed less often than the baseline."""
+    suites = list(dict.fromkeys(results.suite for results in measured))
+    apart = "" if suites == [baseline.suite] else f", while the baseline is of suite {baseline.suite}"
+    return f"Measured on suite {' and '.join(suites)}{apart}."
+
+
 def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8") if path.exists() else ""
 
@@ -63,12 +71,13 @@ def _pages(results: Results, checkout: Path) -> dict[Path, str]:
     stacks = read_stacks(checkout / STACKS)
     blocks = {checkout / "README.md": _summary_block(results, peers)}
     if stacks:
-        blocks[checkout / "docs" / "stacks.md"] = _stacks_block(stacks)
+        blocks[checkout / "docs" / "stacks.md"] = _stacks_block(stacks, results)
     for case in results.everything:
         environment = case.environment or results.environment
         block = _case_block(case, environment)
         if case.bites_on and (outcomes := stack_outcomes(stacks, case.id))[1]:
-            block = f"{markdown.table(*outcomes)}\n\nThat is from `nox -s stacks`. On the pinned releases:\n\n{block}"
+            source = f"That is from `nox -s stacks`. {suite_sentence(stacks.values(), results)}"
+            block = f"{markdown.table(*outcomes)}\n\n{source} On the pinned releases:\n\n{block}"
         blocks[checkout / _folder(case) / "README.md"] = block
     declared = load_cases([case.id for case in results.everything], shelves(checkout))
     symptoms = {
@@ -80,7 +89,7 @@ def _pages(results: Results, checkout: Path) -> dict[Path, str]:
         "detectors.md": detectors_page(DETECTORS, results.cases),
     }
     if peers:
-        whole["scoreboard.md"] = _scoreboard_page(peers)
+        whole["scoreboard.md"] = _scoreboard_page(peers, results)
     pages = {checkout / "docs" / name: f"{page}\n\n{_GENERATED}\n" for name, page in whole.items()}
     return pages | {path: page_with(path, block) for path, block in blocks.items()}
 
@@ -95,7 +104,8 @@ def _summary_block(results: Results, peers: Results | None) -> str:
         shown = [index for index, heading in enumerate(headings) if heading in _IN_THE_README]
         parts.append(markdown.table([headings[i] for i in shown], [[row[i] for i in shown] for row in rows]))
         parts.append(
-            f"{_seeds_sentence(peers)} {scoreboard.BIAS} [The scoreboard](docs/scoreboard.md) has each case."
+            f"{suite_sentence([peers], results)} {_seeds_sentence(peers)} {scoreboard.BIAS} "
+            "[The scoreboard](docs/scoreboard.md) has each case."
         )
     return "\n\n".join(parts)
 
@@ -104,7 +114,7 @@ def _seeds_sentence(results: Results) -> str:
     return f"Each tool is scored on {counted(min(case.seeds for case in results.everything), 'seed')}."
 
 
-def _scoreboard_page(peers: Results) -> str:
+def _scoreboard_page(peers: Results, baseline: Results) -> str:
     headings, rows = scoreboard.matrix(peers)
     matrix = _linked(peers, [[cell.text for cell in row] for row in rows])
     versions = ", ".join(
@@ -113,7 +123,8 @@ def _scoreboard_page(peers: Results) -> str:
     reasons = scoreboard.reasons_table(peers)
     parts = [
         "# Scoreboard",
-        f"Suite {peers.suite}. {_seeds_sentence(peers)} {scoreboard.BIAS} [Other tools](peers.md) has the settings.",
+        f"{suite_sentence([peers], baseline)} {_seeds_sentence(peers)} {scoreboard.BIAS} "
+        "[Other tools](peers.md) has the settings.",
         markdown.table(*scoreboard.totals_table(peers)),
         scoreboard.TIME,
         f"{wording.provenance_sentence(peers.environment)} Tools: {versions}.",
@@ -125,12 +136,14 @@ def _scoreboard_page(peers: Results) -> str:
     return "\n\n".join(parts)
 
 
-def _stacks_block(stacks: dict[str, Results]) -> str:
+def _stacks_block(stacks: dict[str, Results], baseline: Results) -> str:
     headings, rows = stack_matrix(stacks)
     newest = [*stacks.values()][-1]
     hardware = "; ".join(dict.fromkeys(results.environment.hardware for results in stacks.values()))
     parts = [markdown.table(*stack_versions(stacks)), markdown.table(headings, _linked(newest, rows))]
-    return "\n\n".join([*parts, f"From `nox -s stacks` on {hardware}."])
+    return "\n\n".join(
+        [*parts, f"From `nox -s stacks` on {hardware}. {suite_sentence(stacks.values(), baseline)}"]
+    )
 
 
 def _linked(results: Results, rows: list[list[str]]) -> list[list[str]]:

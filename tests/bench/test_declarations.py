@@ -128,6 +128,7 @@ def test_the_fingerprint_follows_the_parts_of_the_kit_that_a_case_uses(bench, mo
     assert sources.library_imports(sources.training_files(folder)) == ["torch:nn"]
     before = sources.fingerprint(sources.training_files(folder))
     edit(kit / "unrelated.py", "peft", "trl")
+    edit(kit / "layers.py", "from", '"""A docstring."""\n# A comment.\nfrom')
     assert sources.fingerprint(sources.training_files(folder)) == before
     edit(kit / "layers.py", "nn", "optim")
     assert sources.fingerprint(sources.training_files(folder)) != before

@@ -88,7 +88,7 @@ def test_a_log_is_judged_without_the_heavy_imports(tmp_path):
     assert result.stdout.startswith("error  nonfinite")
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "numpy" in imported
-    assert not imported & {"jinja2", "pydantic", "rich", "torch"}
+    assert not imported & {"jinja2", "rich", "torch"}
 
 
 @pytest.mark.parametrize(

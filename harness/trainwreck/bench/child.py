@@ -25,6 +25,7 @@ def become_rank(job: Job, rank: int, listener: socket.socket | None) -> NoReturn
         os.dup2(log, sys.stdout.fileno())
         os.dup2(log, sys.stderr.fileno())
         os.chdir(job.folder)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(job.gpus)
         _store = _join_ranks(job, rank, listener) if listener else None  # serves for as long as it is held
         status = _run(job)
         atexit._run_exitfuncs()  # without the rest of an orderly exit, which takes a second with torch loaded

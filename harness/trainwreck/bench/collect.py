@@ -92,6 +92,7 @@ def _blank(case: Case, attempts: bool) -> CaseResult:
     return CaseResult(
         id=case.id,
         revision=revision(case),
+        revision_covers="code",
         status="skipped",
         **declared.model_dump(include={"title", "family", "fidelity", "cause_status", "source"}),
         measure=declared.outcome.measure,

@@ -29,6 +29,7 @@ class Comparison:
     new: Results
     changes: tuple[Change, ...]
     compared: tuple[str, ...]
+    unlike_revisions: int  # how many of those have revisions that were computed in different ways
     not_run: tuple[str, ...]  # what only the old results hold
     versions: dict[str, tuple[str | None, str | None]]  # only those that differ
 
@@ -47,11 +48,13 @@ def compare(old: Results, new: Results, for_library: bool = False) -> Comparison
     changes.sort(key=lambda change: ("regression", "improvement", "note").index(change.weight))
     ran = {case.id for case in new.everything}
     pairs = [(before[case.id], case) for case in new.everything if case.id in before]
+    both_ran = [(was, now) for was, now in pairs if "skipped" not in (was.status, now.status)]
     return Comparison(
         old,
         new,
         tuple(changes),
-        compared=tuple(now.id for was, now in pairs if "skipped" not in (was.status, now.status)),
+        compared=tuple(now.id for _, now in both_ran),
+        unlike_revisions=sum(was.revision_covers != now.revision_covers for was, now in both_ran),
         not_run=tuple(name for name in before if name not in ran),
         versions=_versions(old, new, pairs),
     )
@@ -73,13 +76,21 @@ def _changes(old: CaseResult | None, new: CaseResult, for_library: bool) -> Iter
         failed = not new.behaved and not for_library
         yield Change(new.id, "regression" if failed else "note", "has no baseline", new.reason or "")
         return
-    if old.revision and new.revision and old.revision != new.revision:
+    if _was_edited(old, new):
         yield Change(new.id, "note", "its script or its scoring was edited")
     outcomes = [change for arm in new.arms for change in _arm_changes(old, new, arm, for_library)]
     yield from outcomes or _status_changes(old, new, for_library)
     for tool in new.tools:
         if tool in old.tools:
             yield from _tool_changes(old, new, tool, for_library)
+
+
+def _was_edited(old: CaseResult, new: CaseResult) -> bool:
+    if not (old.revision and new.revision):
+        return False
+    if old.revision_covers == new.revision_covers:
+        return old.revision != new.revision
+    return (old.bound, old.causes) != (new.bound, new.causes)
 
 
 def _arm_changes(old: CaseResult, new: CaseResult, arm: str, for_library: bool) -> Iterator[Change]:

@@ -1,7 +1,7 @@
 """A job is one start of a case's script. Its folder holds all that scoring needs."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 PREPARE = "prepare"
@@ -26,6 +26,7 @@ class Job:
     downloads: tuple[str, ...] = ()
     tool: str | None = None  # another tool, in place of our recorder
     reference: "Job | None" = None  # a sound run, for a tool that learns from one
+    gpus: tuple[str, ...] = field(default=(), compare=False)  # all that it may see; chosen as it starts
 
     @property
     def name(self) -> str:

@@ -35,6 +35,8 @@ def merged(shards: Sequence[Results]) -> Results:
     scored = sorted((case for shard in shards for case in shard.everything), key=lambda case: case.id)
     if twice := [name for name, times in Counter(case.id for case in scored).items() if times > 1]:
         raise InputError(f"{', '.join(twice)} is in several shards, so they ran different sets of cases")
+    if len({case.revision_covers for case in scored}) > 1:
+        raise InputError("the shards were run by different releases of trainwreck")
     whole = {
         "shard": None,
         "hardware": "; ".join(dict.fromkeys(environment.hardware for environment in environments)),

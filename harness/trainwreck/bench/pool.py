@@ -11,6 +11,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from trainwreck.bench.gpus import with_gpus
 from trainwreck.bench.job import MAY_DOWNLOAD, Job
 from trainwreck.bench.processes import end_session, memory_in_use
 from trainwreck.errors import InputError
@@ -45,9 +46,9 @@ def run_jobs(
             # Wide jobs go last, so that slots stand empty for them only once.
             for job in sorted(waiting, key=lambda job: job.ranks):
                 if not running or sum(other.ranks for other in running) + job.ranks <= slots:
-                    server.send(job)
                     waiting.remove(job)
-                    running.append(job)
+                    running.append(with_gpus(job, running))
+                    server.send(running[-1])
             if server.poll(_MEMORY_EVERY_SECONDS):
                 job = server.recv()
                 running.remove(job)

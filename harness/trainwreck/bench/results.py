@@ -120,6 +120,7 @@ class CaseResult(_Record):
 
     id: str
     revision: str = ""  # a digest of what it trains and how it is scored
+    revision_covers: Literal["text", "code"] = "text"  # release 0.1.0 digested comments and layout too
     status: Status
     reason: str | None = None
     title: str

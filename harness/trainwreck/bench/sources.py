@@ -5,9 +5,11 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from trainwreck.bench.case import Case
+from trainwreck.bench.syntax import syntax_of
 
 KIT = Path(__file__).resolve().parents[1] / "kit"
 TRAINING_LIBRARIES = ("torch", "transformers", "trl", "peft", "datasets", "accelerate", "bitsandbytes")
@@ -28,15 +30,15 @@ def training_files(case_folder: Path) -> list[Path]:
 
 
 def revision(case: Case) -> str:
-    """Changes with what the case trains and how it is scored, and not with its page or its wording."""
+    """Changes with what the case trains and how it is scored, and not with its page, wording or comments."""
     arms = {arm: (case.ranks(arm), case.should_meet_bound(arm)) for arm in case.arms(attempts=True)}
     scoring = [str(case.bound), case.fault.model_dump() if case.fault else None, arms]
     return fingerprint(training_files(case.folder), scoring)[:12]
 
 
 def fingerprint(files: Sequence[Path], *settings: object) -> str:
-    digests = [(file.name, hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]
-    return hashlib.sha256(json.dumps([digests, settings], sort_keys=True).encode()).hexdigest()
+    contents = [(file.name, _content(file)) for file in files]
+    return hashlib.sha256(json.dumps([contents, settings], sort_keys=True).encode()).hexdigest()
 
 
 def library_imports(files: Iterable[Path]) -> list[str]:
@@ -46,6 +48,14 @@ def library_imports(files: Iterable[Path]) -> list[str]:
     """
     names = dict.fromkeys(name for file in files for name in _imports(file))
     return [name for name in names if re.split("[.:]", name)[0] in TRAINING_LIBRARIES]
+
+
+def _content(file: Path) -> object:
+    content = file.read_bytes()
+    if file.suffix == ".py":
+        with suppress(SyntaxError, ValueError, RecursionError):
+            return syntax_of(content)
+    return hashlib.sha256(content).hexdigest()
 
 
 def _imports(file: Path) -> Iterator[str]:

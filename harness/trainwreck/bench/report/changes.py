@@ -52,6 +52,11 @@ def _headline(comparison: Comparison) -> str:
 
 def _scope(comparison: Comparison) -> str:
     text = f"Compared: {len(comparison.compared)} of the cases and controls."
+    if unlike := comparison.unlike_revisions:
+        text += (
+            f" For {unlike} of them an edit to the script would not show, because the two results are from"
+            " releases of trainwreck that compute revisions differently."
+        )
     if absent := comparison.not_run:
         more = f" and {len(absent) - _NAMES_SHOWN} more" if len(absent) > _NAMES_SHOWN else ""
         text += f" Only in the old results: {', '.join(absent[:_NAMES_SHOWN])}{more}."
