@@ -7,6 +7,8 @@ from trainwreck.bench.machine import gpus
 # Tests run side by side, a core each, and send nothing.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# A fault in a detector or in the recorder is raised, and not only reported.
+os.environ.setdefault("TRAINWRECK_STRICT", "1")
 
 
 def pytest_addoption(parser):

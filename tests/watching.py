@@ -11,7 +11,7 @@ import traceback
 
 import torch
 
-from trainwreck.detectors.judge import UNREADABLE_EVIDENCE, judge
+from trainwreck.detectors.judge import judge
 from trainwreck.recorder import attach
 from trainwreck.recorder.options import Options
 from trainwreck.recorder.subject import local
@@ -98,12 +98,13 @@ def _rank(train, out, options, rank, ranks, port, pipe):
 def alarms(run):
     """The warnings and errors by detector, in reading order."""
     judgement = judge(run)
-    assert not [name for name, why in judgement.not_checked.items() if UNREADABLE_EVIDENCE in why]
+    assert not judgement.faults
+    assert not run.damaged
     return {finding.detector: finding for finding in judgement.findings if finding.is_alarm}
 
 
 def faults_of_the_recorder(run):
-    return {part: why for part, why in run.blind_spots.items() if "the recorder failed" in why}
+    return {part: run.blind_spots[part] for part in run.failed_parts}
 
 
 def weights_of(model):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainwreck.detectors import DETECTORS, known_detectors
-from trainwreck.detectors.judge import Finding, Judgement, Verdict, in_reading_order, judge
+from trainwreck.detectors.judge import Finding, Judgement, Verdict, in_reading_order, judge, overall_verdict
 from trainwreck.report.strict_json import strict
 from trainwreck.run.model import LabelledRun
 
@@ -101,7 +101,7 @@ def diagnose_runs(runs: Sequence[LabelledRun], *, ignore: Iterable[str] = ()) ->
     cleared = {name for judgement in judgements for name in judgement.passed}
     cleared -= {finding.detector for finding in findings}
     return Diagnosis(
-        verdict=_overall(judgements),
+        verdict=overall_verdict(judgements),
         runs=[_run_verdict(index, runs[index], judgement) for index, judgement in enumerate(judgements)],
         findings=list(findings),
         passed=[detector.name for detector in detectors if detector.name in cleared],
@@ -116,11 +116,6 @@ def diagnose_runs(runs: Sequence[LabelledRun], *, ignore: Iterable[str] = ()) ->
 def finding_json(finding: Finding) -> dict[str, Any]:
     """A finding as strict JSON. Non-finite numbers become the strings NaN, Infinity and -Infinity."""
     return strict(vars(finding))
-
-
-def _overall(judgements: Sequence[Judgement]) -> Verdict:
-    verdicts = {judgement.verdict for judgement in judgements}
-    return "findings" if "findings" in verdicts else "clean" if "clean" in verdicts else "undecided"
 
 
 def _run_verdict(index: int, labelled: LabelledRun, judgement: Judgement) -> RunVerdict:

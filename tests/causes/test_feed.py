@@ -16,6 +16,8 @@ from trl import SFTConfig, SFTTrainer
 
 from trainwreck.detectors.causes import CAUSES
 from trainwreck.detectors.judge import judge
+from trainwreck.run.events.data import DataOrder, DataShift
+from trainwreck.run.events.probes import AttentionLeak
 from trainwreck.run.recording import read_recording
 from watching import on_ranks, record, watching, weights_of
 
@@ -358,7 +360,7 @@ def test_the_probes_leave_every_bit_of_the_weights(tmp_path):
             loop(model, [packed(restart=True)] * 3)()
         weights.append(weights_of(model))
     (run,) = read_recording(tmp_path)
-    assert {event.data["source"] for event in run.events_of("attention")} == {"future", "other-row"}
+    assert {event.source for event in run.events_of(AttentionLeak)} == {"future", "other-row"}
     assert weights[0] == weights[1]
 
 
@@ -392,5 +394,5 @@ def test_a_steady_mix_of_unlike_sources_is_never_a_shift(seed, tmp_path):
     ]
     model = nn.Sequential(nn.Embedding(VOCABULARY, VOCABULARY))
     run = record(loop(model, batches, own_loss(1)), tmp_path)
-    assert run.events_of("data-order")
-    assert not run.events_of("data-shift")
+    assert run.events_of(DataOrder)
+    assert not run.events_of(DataShift)

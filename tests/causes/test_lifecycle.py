@@ -26,6 +26,7 @@ from transformers import (
 
 from trainwreck.detectors import DETECTORS
 from trainwreck.detectors.judge import judge
+from trainwreck.run.events.generation import Generation
 from trainwreck.run.model import Run
 from trainwreck.run.recording import read_recording
 from watching import faults_of_the_recorder, on_ranks, watching, weights_of
@@ -406,7 +407,7 @@ class TestGenerating:
             model = gpt2()
             for _ in range(5):
                 model.generate(texts(last=5), max_new_tokens=1, min_new_tokens=1)
-        assert len(read_recording(watched.out)[0].events_of("generate")) == 1
+        assert len(read_recording(watched.out)[0].events_of(Generation)) == 1
 
     def test_the_answer_in_the_prompt(self, watched):
         with watched():

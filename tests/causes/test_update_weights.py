@@ -15,6 +15,7 @@ from transformers import get_cosine_schedule_with_warmup, get_linear_schedule_wi
 
 from trainwreck.detectors.judge import judge
 from trainwreck.recorder.observers.update.rounding import smallest_kept
+from trainwreck.run.events.update import Update
 from trainwreck.run.recording import read_recording
 from watching import alarms, record, watching, weights_of
 
@@ -299,7 +300,7 @@ def test_a_gan_is_two_healthy_runs(tmp_path):
                 F.cross_entropy(critic(images), torch.full((6,), label)).backward()
                 optimizer.step()
     runs = read_recording(tmp_path)
-    assert [(bool(run.events_of("update")), causes(run)) for run in runs] == [(True, {})] * 2
+    assert [(bool(run.events_of(Update)), causes(run)) for run in runs] == [(True, {})] * 2
 
 
 def test_what_may_be_meant_is_a_note(tmp_path):

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import trainwreck
 from trainwreck.bench.results import read_results, results_json
-from trainwreck.detectors.judge import UNREADABLE_EVIDENCE
 from trainwreck.inspection import inspect_runs
 from trainwreck.run.recording import read_recording
 
@@ -36,7 +35,7 @@ def test_recording_format_1():
         ("no-supervised-tokens", [2, 5])
     ]
     assert {"gradient-mismatch", "replica-drift", "labels-misaligned", "future-leak"} <= set(diagnosis.passed)
-    assert not [entry for entry in diagnosis.not_checked if UNREADABLE_EVIDENCE in entry.reason]
+    assert not run.damaged
 
 
 def test_results_format_1():

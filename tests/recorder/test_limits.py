@@ -16,6 +16,7 @@ from datasets import Dataset
 import trainwreck
 from recorder import tiny
 from trainwreck.recorder import training
+from trainwreck.run.events.probes import GradientSample
 from trainwreck.run.recording import read_recording
 from watching import on_ranks, record, watching
 
@@ -85,7 +86,7 @@ def test_a_probe_does_not_call_the_scripts_hooks(tmp_path):
     model.lm_head.register_forward_hook(lambda *_: calls.append("after"))
     run = record(lambda: tiny.loop(model), tmp_path)
     assert calls == ["before", "after"] * 10
-    assert "applied" in run.events_of("gradient-probe")[0].data
+    assert run.events_of(GradientSample)[0].applied
 
 
 def test_several_trainers_and_a_resumed_one_are_runs_of_their_own(tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from trainwreck.run.events.base import Record
 from trainwreck.run.model import Run
 
 Severity = Literal["error", "warning", "note"]
@@ -27,7 +28,23 @@ Family = Literal[
 
 
 class NotChecked(Exception):
-    """The run lacks the evidence that a detector needs. The message says which."""
+    """We could not see what a detector needs. The message says what, and `remedy` how to let us see it."""
+
+    def __init__(self, reason: str, remedy: str | None = None) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
+
+class NotApplicable(NotChecked):
+    """There was nothing to check: the run has no adapter, say, or only one rank."""
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in the user's own code."""
+
+    file: str
+    line: int
 
 
 @dataclass(frozen=True)
@@ -40,19 +57,25 @@ class Fault:
     step: int | None = None
     rank: int | None = None
     evidence: Mapping[str, Any] = field(default_factory=dict)
+    location: Location | None = None
+    setting: str | None = None  # the name of the argument to change
 
 
 @dataclass(frozen=True)
 class Detector:
-    """`check` returns the fault, or None where the suspect is cleared, or raises NotChecked.
+    """`check` returns the fault, or None where the suspect is cleared, or raises NotChecked or NotApplicable.
 
     `page` is the Markdown that `trainwreck explain` shows. A detector with a `family` names a cause.
+    `needs` lists the kinds of evidence that `check` reads, and it is given no others. `parts` are the parts of
+    the recorder that it relies on, beyond those that write these kinds. `detectors/needs.py` enforces both.
     """
 
     name: str
     check: Callable[[Run], Fault | None]
     page: str
     family: Family | None = None
+    needs: tuple[type[Record], ...] = ()
+    parts: tuple[str, ...] = ()
 
     @property
     def kind(self) -> Kind:

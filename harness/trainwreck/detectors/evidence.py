@@ -2,44 +2,75 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, get_args
 
 import numpy as np
 
-from trainwreck.detectors.base import NotChecked
+from trainwreck.detectors.base import NotApplicable, NotChecked
 from trainwreck.detectors.wording import listed
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.generation import Generation
+from trainwreck.run.events.probes import NanOrigin, Stage
+from trainwreck.run.events.progress import KeptBatch, Log, Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.weights import Adapter
+from trainwreck.run.model import E, Rank, Run
 from trainwreck.run.samples import Sample
 
-NEEDS_RECORDING = "It needs a recording: trainwreck watch train.py"
-_PASS_ORDER = ("input", "update", "forward", "loss", "backward")
+NAN_EVIDENCE = (Step, Log, Settings, NanOrigin, KeptBatch)
+TWO_STEPS = "Let the run take two steps."
 
 
-def require_recording(run: Run) -> None:
-    if not run.ranks:
-        raise NotChecked(NEEDS_RECORDING)
-    if not run.last_step:
-        raise NotChecked("The run took no step.")
+def events_about(run: Run, kind: type[E], otherwise: str) -> list[E]:
+    """The events of a kind that the recorder writes wherever their subject is present."""
+    if events := run.events_of(kind):
+        return events
+    raise NotApplicable(otherwise)
 
 
-def lack(run: Run, part: str, otherwise: str) -> NotChecked:
-    """Say why evidence is missing, in the recorder's words where it gave any."""
-    why = run.blind_spots.get(part)
-    return NotChecked(f"{why[0].upper()}{why[1:]}." if why else otherwise)
+def require_ranks(run: Run) -> None:
+    if run.settings.get("world_size", len(run.ranks)) < 2:
+        raise NotApplicable("It needs two ranks or more.")
+    if len(run.ranks) < 2:
+        raise NotChecked("Only one rank is in this folder.", "Copy every node's recording into one folder.")
 
 
-def first_nan_origin(run: Run) -> Event | None:
+def adapter_event(run: Run) -> Adapter:
+    return events_about(run, Adapter, "No peft adapter was seen in training.")[0]
+
+
+def generate_events(run: Run) -> list[Generation]:
+    return events_about(run, Generation, "No call of generate was seen.")
+
+
+def first_nan_origin(run: Run) -> NanOrigin | None:
     """One rank's NaN reaches the others through their gradients, so the earliest pass is the true origin."""
 
-    def order(event: Event) -> tuple[int, bool, int, bool]:
-        after_the_step = bool(event.data.get("seen_at_once"))
-        return event.step, after_the_step, _PASS_ORDER.index(event.data["pass"]), "module" not in event.data
+    def order(event: NanOrigin) -> tuple[int, bool, int, bool]:
+        return event.step, event.seen_at_once, get_args(Stage).index(event.stage), event.module is None
 
-    return min(run.events_of("nan-origin"), key=order, default=None)
+    if not len(run.curve("loss")):
+        raise NotChecked("No loss was seen.")
+    origins = run.events_of(NanOrigin)
+    if not origins and any(map(_has_unexplained_nan, run.ranks)):
+        raise NotChecked("A loss was NaN or infinite, and it was not traced.")
+    return min(origins, key=order, default=None)
 
 
-def batch_behind(run: Run, origin: Event) -> list[Sample]:
+def _has_unexplained_nan(rank: Rank) -> bool:
+    """A batch with nothing to supervise is 0/0, which the recorder does not trace."""
+    loss, samples = rank.curve("loss"), rank.samples
+    bad = loss.steps[~np.isfinite(loss.values)]
+    return bool(len(bad)) and not np.isin(bad, samples["step"][samples["supervised"] == 0]).any()
+
+
+def origin_evidence(origin: NanOrigin) -> dict[str, Any]:
+    known = {name: value for name, value in origin.measurements().items() if value is not None}
+    return {"pass": known.pop("stage"), **known}
+
+
+def batch_behind(run: Run, origin: NanOrigin) -> list[Sample]:
     samples = [sample for sample in run.batches.samples(origin.step) if sample.rank == origin.rank]
-    samples = [sample for sample in samples if origin.data.get("micro_batch") in (None, sample.micro_batch)]
+    samples = [sample for sample in samples if origin.micro_batch in (None, sample.micro_batch)]
     return [
         sample for sample in samples if sample.loss is not None and not math.isfinite(sample.loss)
     ] or samples

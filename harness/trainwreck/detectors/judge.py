@@ -1,15 +1,17 @@
 """Puts a run to the detectors, and sums up what they say."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from trainwreck.detectors import DETECTORS
-from trainwreck.detectors.base import Detector, Family, Kind, NotChecked, Severity
+from trainwreck.detectors.base import Detector, Family, Kind, Location, NotApplicable, NotChecked, Severity
+from trainwreck.detectors.needs import REPORT_IT, UNFOLLOWED, apply, blind_spot
 from trainwreck.run.model import Run
 
 Verdict = Literal["findings", "clean", "undecided"]
-UNREADABLE_EVIDENCE = "Its evidence in the recording could not be read"
+STRICT = "TRAINWRECK_STRICT"  # set to 1, a fault in a detector or in the recorder is raised
 _URGENCY = {"error": 0, "warning": 1, "note": 2}
 
 
@@ -25,6 +27,8 @@ class Finding:
     message: str
     evidence: Mapping[str, Any]
     fix: str
+    location: Location | None = None
+    setting: str | None = None
 
     @property
     def is_alarm(self) -> bool:
@@ -39,34 +43,58 @@ class Judgement:
     passed: tuple[str, ...]
     not_checked: Mapping[str, str]  # detector -> why
     verdict: Verdict
+    not_applicable: frozenset[str] = frozenset()  # those of `not_checked` that had nothing to check
+    remedies: Mapping[str, str] = field(default_factory=dict)  # how to let some of the others see
+    faults: tuple[str, ...] = ()  # of our own, in a detector or in the recorder
+    whole: bool = True  # the run was followed, and all that was recorded could be read and judged
 
 
 def judge(run: Run, index: int = 0, detectors: Sequence[Detector] = DETECTORS) -> Judgement:
-    findings, passed, not_checked = [], [], {}
+    findings, passed = [], []
+    lacks: dict[str, NotChecked] = {}
+    strict = os.environ.get(STRICT) == "1"
+    faults = [f"Recording {part}: {run.blind_spots[part]}." for part in sorted(run.failed_parts)]
+    if faults and strict:
+        raise RuntimeError(" ".join(faults))
     for detector in detectors:
         try:
-            fault = detector.check(run)
+            fault = apply(detector, run)
         except NotChecked as lack:
-            not_checked[detector.name] = str(lack)
-            continue
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-            if not run.ranks:
+            lacks[detector.name] = lack
+        except Exception as error:  # one detector's bug must not hide what the others find
+            if strict:
                 raise
-            # A recording's events are not validated as they are read, and one bad one must not hide the rest.
-            not_checked[detector.name] = f"{UNREADABLE_EVIDENCE} ({type(error).__name__})."
-            continue
-        if fault is None:
-            passed.append(detector.name)
+            faults.append(f"The detector {detector.name} failed with {error!r:.200}.")
+            lacks[detector.name] = NotChecked(faults[-1], REPORT_IT)
         else:
-            findings.append(Finding(detector.name, detector.kind, detector.family, run=index, **vars(fault)))
-    not_checked |= {f"recorder:{part}": why for part, why in run.blind_spots.items()}
-    recorded_whole = not any(rank.ending.how == "unrecorded" for rank in run.ranks)
-    verdict: Verdict = (
-        "clean" if passed and recorded_whole and (run.last_step or not run.ranks) else "undecided"
+            if fault is None:
+                passed.append(detector.name)
+            else:
+                findings.append(
+                    Finding(detector.name, detector.kind, detector.family, run=index, **vars(fault))
+                )
+    lacks |= {f"recorder:{part}": blind_spot(run, part) for part in run.blind_spots}
+    unrecorded = any(rank.ending.how == "unrecorded" for rank in run.ranks)
+    whole = not (faults or unrecorded or run.damaged or UNFOLLOWED in run.blind_spots)
+    verdict: Verdict = "clean" if passed and whole and (run.last_step or not run.ranks) else "undecided"
+    return Judgement(
+        findings=in_reading_order(findings),
+        passed=tuple(passed),
+        not_checked={name: str(lack) for name, lack in lacks.items()},
+        verdict="findings" if any(finding.is_alarm for finding in findings) else verdict,
+        not_applicable=frozenset(name for name, lack in lacks.items() if isinstance(lack, NotApplicable)),
+        remedies={name: lack.remedy for name, lack in lacks.items() if lack.remedy},
+        faults=tuple(faults),
+        whole=whole,
     )
-    if any(finding.is_alarm for finding in findings):
-        verdict = "findings"
-    return Judgement(in_reading_order(findings), tuple(passed), not_checked, verdict)
+
+
+def overall_verdict(judgements: Sequence[Judgement]) -> Verdict:
+    """A run that was too short to judge leaves the others clean. One that we could not follow does not."""
+    verdicts = {judgement.verdict for judgement in judgements}
+    if "findings" in verdicts:
+        return "findings"
+    return "clean" if "clean" in verdicts and all(one.whole for one in judgements) else "undecided"
 
 
 def in_reading_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:

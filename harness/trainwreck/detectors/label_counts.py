@@ -1,33 +1,28 @@
 """Reads the recorder's counts of what the first batches, and a few later ones, taught."""
 
-from collections.abc import Sequence
+from trainwreck.detectors.base import NotApplicable, NotChecked
+from trainwreck.run.events.data import Labels
+from trainwreck.run.model import Run
 
-from trainwreck.detectors.base import NotChecked
-from trainwreck.detectors.evidence import lack, require_recording
-from trainwreck.run.model import Event, Run
+NAME_THE_TOKENIZER = "If the run has one, call trainwreck.watch(tokenizer=tokenizer) before training."
 
 
-def input_events(run: Run) -> list[Event]:
-    require_recording(run)
-    events = [event for event in _in_order(run) if event.data.get("tokens")]
+def input_events(run: Run) -> list[Labels]:
+    events = [event for event in run.events_of(Labels) if event.tokens]
     if not events:
-        raise lack(run, "labels", "No batch of tokens was seen.")
+        raise NotApplicable("No batch of tokens was seen.")
     return events
 
 
-def target_events(run: Run) -> list[Event]:
-    require_recording(run)
+def target_events(run: Run) -> list[Labels]:
     if run.settings.get("objective"):
-        raise NotChecked("It judges losses over tokens, and this loss is another kind.")
-    events = [event for event in _in_order(run) if event.data["targets"]]
+        raise NotApplicable("It judges losses over tokens, and this loss is another kind.")
+    events = [event for event in run.events_of(Labels) if event.targets]
     if not events:
-        raise lack(run, "labels", "No loss over tokens was seen.")
+        raise NotApplicable("No loss over tokens was seen.")
     return events
 
 
-def total(events: Sequence[Event], name: str) -> int:
-    return sum(event.data.get(name, 0) for event in events)
-
-
-def _in_order(run: Run) -> list[Event]:
-    return sorted(run.events_of("labels"), key=lambda event: (event.step, event.rank))
+def require_tokenizer(run: Run) -> None:
+    if "padding_side" not in run.settings:
+        raise NotChecked("No tokenizer was seen.", NAME_THE_TOKENIZER)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from trainwreck.run import format
-from trainwreck.run.model import Floats, Ints, Run
+from trainwreck.run.model import Floats, Ints, Rank, Run
 
 HISTORY_SAMPLES = 64
 HISTORY_STEPS = (5, 31)
@@ -46,13 +46,16 @@ def reliability(samples: NDArray[Any]) -> NDArray[Any]:
     )
 
 
-_scored: WeakKeyDictionary[Run, Scores | None] = WeakKeyDictionary()
+_scored: WeakKeyDictionary[Rank, Scores | None] = WeakKeyDictionary()
 
 
 def score_samples(run: Run) -> Scores | None:
-    if run not in _scored:
-        _scored[run] = _score(run)
-    return _scored[run]
+    if not run.ranks:
+        return None
+    key = run.ranks[0]  # each detector has its own view of the run, and they share its ranks
+    if key not in _scored:
+        _scored[key] = _score(run)
+    return _scored[key]
 
 
 def _score(run: Run) -> Scores | None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from trainwreck.detectors.sample_scores import score_samples
+from trainwreck.run.events.probes import NanOrigin
 from trainwreck.run.model import Floats, Ints, Run, Series
 
 NEIGHBOURS = 16  # on each side
@@ -30,7 +31,7 @@ def suspect_steps(run: Run, limit: int) -> list[int]:
     for series in (loss, run.curve("grad_norm")):
         raise_to(series.steps, _sigmas_above_neighbours(series, kept) / (2 if scores else 1))
     raise_to(loss.steps[~np.isfinite(loss.values)][:1], CERTAIN)
-    raise_to(np.array([event.step for event in run.events_of("nan-origin")], np.int64), CERTAIN)
+    raise_to(np.array([event.step for event in run.events_of(NanOrigin)], np.int64), CERTAIN)
     return kept[np.argsort(-suspicion, kind="stable")[:limit]].tolist()
 
 

@@ -15,6 +15,7 @@ not, read the script's own error, or the system log for the kernel's out-of-memo
 
 from trainwreck.detectors.base import Detector, Fault, NotChecked
 from trainwreck.detectors.wording import listed
+from trainwreck.run.events.progress import End
 from trainwreck.run.model import Rank, Run
 
 
@@ -56,4 +57,4 @@ def _blame(rank: Rank) -> tuple[int, int]:
     return (2 if lost_a_peer else 0 if exception else 1), int(rank.curve("loss").steps.max(initial=0))
 
 
-DETECTOR = Detector("unfinished", check, __doc__)
+DETECTOR = Detector("unfinished", check, __doc__, needs=(End,))

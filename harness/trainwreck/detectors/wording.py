@@ -24,3 +24,11 @@ def counted(count: int, noun: str) -> str:
 
 def quoted(text: str, limit: int = 70) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def some_of(names: list[str], limit: int = 4) -> str:
+    return ", ".join(names[:limit]) + (" and more" if len(names) > limit else "")
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."

@@ -15,6 +15,8 @@ from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.recorder.suspicion import Suspicion, summary
 from trainwreck.recorder.window import Window
 from trainwreck.run import format
+from trainwreck.run.events.base import Record
+from trainwreck.run.events.progress import Begin, Layers, Step
 
 LAYER_RECORDS_PER_DOUBLING = 128
 _MEMORY_SECONDS = 0.1  # asking costs a small model a hundredth of its step
@@ -40,26 +42,26 @@ class Journal:
         self._process, self._host_bytes, self._memory_due = psutil.Process(), 0, 0.0
         self.rank, world_size = place_in_job()
         job = job_name(world_size)
-        self.write("begin", rank=self.rank, world_size=world_size, job=job, time=time.time())
+        self.write(Begin(rank=self.rank, world_size=world_size, job=job, time=time.time()))
 
-    def write(self, event: str, /, **fields: Any) -> None:
-        self.files.event({"event": event, "run": self._number, **fields})
+    def write(self, event: Record) -> None:
+        self.files.event(format.to_record(event, self._number))
 
-    def step(self, step: int, window: Window, figures: dict[str, float | None]) -> None:
+    def step(self, step: int, window: Window, figures: dict[str, Any]) -> None:
         kept = [micro.samples for micro in window.micro_batches if micro.samples is not None]
         samples = (
             kept[0].figures if len(kept) == 1 else np.concatenate([_NO_SAMPLES, *(s.figures for s in kept)])
         )
-        fields: dict[str, Any] = {name: value for name, value in figures.items() if value is not None}
+        packed = None
         if kept:
             suspicion = self._suspicion.of(figures["loss"], figures["grad_norm"], samples)
             self.files.batch(self._batch_record(step, kept), suspicion)
-            fields["samples"] = format.pack(summary(samples))
-        self.write("step", step=step, **fields)
+            packed = format.pack(summary(samples))
+        self.write(Step(step=step, samples=packed, **figures))
 
     def layers(self, step: int, nth_step: int, norms: GradientNorms) -> None:
         if records_layers(nth_step):
-            self.write("layers", step=step, norms=norms.by_layer(), largest=norms.largest())
+            self.write(Layers(step=step, norms=norms.by_layer(), largest=norms.largest()))
 
     def about_to_feed(self, step: int, shape: list[int], samples: Samples) -> None:
         if time.monotonic() >= self._memory_due:

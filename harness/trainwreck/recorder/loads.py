@@ -1,10 +1,4 @@
-"""Hears weights being loaded, and whether their names matched the model's.
-
-The event `load` has `loader` (`pretrained`, `adapter` or `state_dict`) and `lost`, the number of weights that
-the file was meant to fill and did not. Where some were, it also has `expected`, an example of a name `in_model`
-and `in_file`, and a `number`. A later load into the same model that loses nothing names it in `makes_up_for`.
-`inert` marks a LoRA adapter that was loaded for inference and is still at its initial zero.
-"""
+"""Hears weights being loaded, and whether their names matched the model's."""
 
 import inspect
 import itertools
@@ -19,6 +13,7 @@ from trainwreck.recorder.origins import origin_of, origins
 from trainwreck.recorder.patching import around
 from trainwreck.recorder.recorder import Recorder
 from trainwreck.recorder.settings import vocab_size
+from trainwreck.run.events.weights import Load, LoadedBy
 
 _WRAPPING = {
     "module",
@@ -122,29 +117,33 @@ def _after_adapter(
         example = next(iter(_twins(missing, unexpected)), (missing[0], min(unexpected, default=None)))
         _note_lost(recorder, model, "adapter", len(missing), len(names), example)
     elif not given.get("is_trainable") and is_inert(model, adapter):
-        note_if_new(recorder, "load", {"loader": "adapter", "lost": 0, "inert": True})
+        note_if_new(recorder, Load(loader="adapter", lost=0, inert=True))
     else:
         _note_whole(recorder, model, "adapter")
 
 
 def _note_lost(
-    recorder: Recorder, model: Any, loader: str, lost: int, expected: int, example: tuple[str, str | None]
+    recorder: Recorder,
+    model: Any,
+    loader: LoadedBy,
+    lost: int,
+    expected: int,
+    example: tuple[str, str | None],
 ) -> None:
     origin = origin_of(model)
     origin.failed_load = origin.failed_load or next(_numbers)
-    names = {"in_model": example[0], "in_file": example[1]}
-    counts = {"lost": lost, "expected": expected, "number": origin.failed_load}
-    note_if_new(recorder, "load", {"loader": loader, **counts, **names})
+    names: Any = {"in_model": example[0], "in_file": example[1]}
+    counts: Any = {"lost": lost, "expected": expected, "number": origin.failed_load}
+    note_if_new(recorder, Load(loader=loader, **counts, **names))
 
 
-def _note_whole(recorder: Recorder, model: Any, loader: str) -> None:
-    data: dict[str, Any] = {"loader": loader, "lost": 0}
+def _note_whole(recorder: Recorder, model: Any, loader: LoadedBy) -> None:
     origin = origins.get(model)
     if origin and origin.failed_load:
-        data["makes_up_for"], origin.failed_load = origin.failed_load, None
-        recorder.note("load", **data)
+        number, origin.failed_load = origin.failed_load, None
+        recorder.note(Load(loader=loader, lost=0, makes_up_for=number))
     else:
-        note_if_new(recorder, "load", data)
+        note_if_new(recorder, Load(loader=loader, lost=0))
 
 
 def _twins(missing: Collection[str], unexpected: Collection[str]) -> list[tuple[str, str]]:

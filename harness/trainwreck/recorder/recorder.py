@@ -28,6 +28,8 @@ from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.recorder.subject import Subject, unwrap
 from trainwreck.recorder.training import Training
 from trainwreck.recorder.window import Window
+from trainwreck.run.events.base import Record
+from trainwreck.run.events.progress import How, Log
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -69,7 +71,7 @@ class Recorder:
         self._by_optimizer: weakref.WeakKeyDictionary[Any, Training] = weakref.WeakKeyDictionary()
         self._thread: threading.Thread | None = None
         self._brake = Brake(options)
-        self._early_notes: deque[tuple[str, dict[str, Any]]] = deque(maxlen=MAX_EARLY_NOTES)
+        self._early_notes: deque[Record] = deque(maxlen=MAX_EARLY_NOTES)
 
     def owns_this_thread(self) -> bool:
         """Other threads run DataParallel's replicas, or load data."""
@@ -224,7 +226,7 @@ class Recorder:
         if source and (
             found := run.guard("formatter", check_formatter, source, tokenizer, self.options.text)
         ):
-            run.journal.write("formatter", step=run.next_step, **found)
+            run.note(found)
 
     def end_trainer_step(self, handler: Any) -> None:
         if self._under_trainer and handler is self._handler():
@@ -240,7 +242,7 @@ class Recorder:
         run = self._trainer_run
         if run is not None and handler is self._handler() and run.journal.rank == 0:
             numbers = {name: float(value) for name, value in values.items() if isinstance(value, int | float)}
-            run.journal.write("log", step=step, values=numbers)
+            run.journal.write(Log(step=step, values=numbers))
 
     def last_trained(self) -> Training | None:
         return next((run for run in reversed(self._runs) if run.steps_taken), None)
@@ -253,20 +255,19 @@ class Recorder:
             self._run.report_blind_spots()
         return result
 
-    def note(self, event: str, /, *, for_next_run: bool = False, **data: Any) -> None:
+    def note(self, event: Record, *, for_next_run: bool = False) -> None:
         """Write an event from outside a step: at the last step that was taken, or else at the first to come."""
         run = None if for_next_run else self.last_trained()
         if run is not None:
-            run.note(event, step=run.next_step - 1, **data)
+            run.note(event.at(run.next_step - 1))
         elif self._run is not None and self._run.subject is not None and not self._run.ended:
-            self._run.note(event, **data)
+            self._run.note(event)
         else:
-            self._early_notes.append((event, data))
+            self._early_notes.append(event)
 
     def _write_early_notes(self, run: Training) -> None:
         while self._early_notes:
-            event, data = self._early_notes.popleft()
-            self.guard("notes", run.note, event, **data)
+            self.guard("notes", run.note, self._early_notes.popleft())
 
     def close(self, error: BaseException | None) -> None:
         if isinstance(error, SystemExit) and not error.code:
@@ -276,7 +277,7 @@ class Recorder:
             self._write_early_notes(run)
         self._end_runs("exception" if error else "finished", error)
 
-    def _end_runs(self, how: str, error: BaseException | None) -> None:
+    def _end_runs(self, how: How, error: BaseException | None) -> None:
         for run in self._runs:
             self.guard("ending", run.end, how, error)
 

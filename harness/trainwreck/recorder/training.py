@@ -25,6 +25,9 @@ from trainwreck.recorder.probes.nan_watch import NanWatch
 from trainwreck.recorder.store.vocabulary import store_vocabulary
 from trainwreck.recorder.subject import Subject
 from trainwreck.recorder.window import Window
+from trainwreck.run.events.base import Record
+from trainwreck.run.events.progress import BlindSpot, End, How, VocabularyFile
+from trainwreck.run.events.settings import Settings
 
 REFRESH_INTERVAL = 64  # steps between looks for weights that were unfrozen or replaced
 _ERROR_KINDS = {
@@ -73,13 +76,13 @@ class Training:
     def trainer(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
 
-    def note(self, event: str, /, **data: Any) -> None:
-        """Write an event, by default for the step in the making. `data` must be JSON."""
-        self.journal.write(event, **{"step": self.next_step, **data})
+    def note(self, event: Record) -> None:
+        """Write an event, by default for the step in the making."""
+        self.journal.write(event.at(self.next_step))
 
     def describe(self, values: dict[str, Any] | None) -> None:
         self.settings |= values or {}
-        self.journal.write("settings", values=values or {})
+        self.journal.write(Settings(values=values or {}))
 
     def adopt(self, subject: Subject, tokenizer: Any) -> None:
         self.subject, self.tokenizer = subject, tokenizer
@@ -90,7 +93,7 @@ class Training:
             self.describe(self.guard("settings", settings.tokenizer_settings, tokenizer))
             if self.options.text:
                 name = self.guard("text", store_vocabulary, tokenizer, self.journal.files)
-                self.journal.write("vocabulary", file=name)
+                self.journal.write(VocabularyFile(file=name))
         self.observers.tell("begin")
 
     def probe_if_due(self) -> GradientProbe | None:
@@ -113,7 +116,7 @@ class Training:
             self.subject.refresh()
         if window.backward_passes >= self._micro_batches_per_step:
             window.norms = self.guard("gradients", gradient_norms, self.subject, window.scale)
-            self._note("nan-origin", self.guard("nan-origin", self._nan_watch.look, window, self.guard))
+            self._note(self.guard("nan-origin", self._nan_watch.look, window, self.guard))
 
     def before_update(self, window: Window, optimizer: Any) -> None:
         window.updating = True
@@ -127,10 +130,10 @@ class Training:
             scale = 1.0 if _already_unscaled(window.scaler, optimizer) else window.scale
             window.norms = self.guard("gradients", gradient_norms, self.subject, scale)
         if window.probe and "gradient-probe" not in self.guard.blind_spots:
-            self._note("gradient-probe", self.guard("gradient-probe", window.probe.result))
+            self._note(self.guard("gradient-probe", window.probe.result))
         if self.subject is not None and self.options.probes:
             self.guard("gradient-probe", self._schedule.observe, self.nth_step, self.next_step, self.subject)
-        self._note("nan-origin", self.guard("nan-origin", self._nan_watch.before_update, window, self.guard))
+        self._note(self.guard("nan-origin", self._nan_watch.before_update, window, self.guard))
         self.observers.tell("before_update", window, optimizer)
 
     def end_step(self, window: Window) -> None:
@@ -138,9 +141,7 @@ class Training:
         if self.subject is not None:
             checksum = self.guard("weights", weight_checksum, self.subject)
             figures["checksum"] = None if self.subject.sharded else checksum
-            self._note(
-                "nan-origin", self.guard("nan-origin", self._nan_watch.after_update, self.subject, checksum)
-            )
+            self._note(self.guard("nan-origin", self._nan_watch.after_update, self.subject, checksum))
         self.observers.tell("after_update", window)
         self.steps_taken += 1
         self.observers.wake(self.nth_step)
@@ -159,30 +160,32 @@ class Training:
         if window.norms is not None:
             figures["grad_norm"] = window.norms.total
             if self.subject is not None and self.subject.sharded:
-                figures["grad_norm_is_share"] = 1
+                figures["grad_norm_is_share"] = True
         if window.scaler is not None:
             overflowed = window.norms is not None and not math.isfinite(window.norms.total)
-            figures |= {"loss_scale": window.scale, "skipped": int(overflowed)}
+            figures |= {"loss_scale": window.scale, "skipped": overflowed}
         if window.engine is not None:
             figures |= self.guard("gradients", _engine_figures, window.engine) or {}
         return figures
 
-    def end(self, how: str, error: BaseException | None = None) -> None:
+    def end(self, how: How, error: BaseException | None = None) -> None:
         if not self.ended:
             self.ended = True
             self.observers.tell("end")
             self.report_blind_spots()
-            self.journal.write("end", how=how, exception=error and _name_of(error))
+            self.journal.write(End(how=how, exception=_name_of(error) if error else None))
 
     def report_blind_spots(self) -> None:
         for part, why in (attach.untapped | self.guard.blind_spots).items():
             if part not in self._reported_blind_spots:
                 self._reported_blind_spots.add(part)
-                self.journal.write("blind-spot", part=part, why=why)
+                self.journal.write(
+                    BlindSpot(part=part, why=why, failed=why.startswith("the recorder failed"))
+                )
 
-    def _note(self, event: str, data: dict[str, Any] | None) -> None:
-        if data:
-            self.note(event, **data)
+    def _note(self, event: Record | None) -> None:
+        if event:
+            self.note(event)
 
 
 def _name_of(error: BaseException) -> str:
@@ -203,6 +206,6 @@ def _engine_figures(engine: Any) -> dict[str, float | None]:
     if engine.fp16_enabled():
         figures |= {
             "loss_scale": float(engine.optimizer.cur_scale),
-            "skipped": int(engine.optimizer.overflow),
+            "skipped": bool(engine.optimizer.overflow),
         }
     return figures

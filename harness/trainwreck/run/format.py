@@ -3,12 +3,16 @@
 import base64
 import json
 import math
+import zlib
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-VERSION = 1
+from trainwreck.run.events.base import Event, Record
+
+VERSION = 2
 
 STATE_HEADER_BYTES = 512
 
@@ -32,7 +36,9 @@ SAMPLE = np.dtype(_SAMPLE_FIELDS)
 STEP_SAMPLE = np.dtype([("step", "<i4"), *_SAMPLE_FIELDS])
 TOKEN = np.dtype([("id", "<i4"), ("loss", "<f4"), ("supervised", "?")])
 
-_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
+_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=vars)
+_SEAL = b',"crc":"%08x"}\n'
+_SEAL_BYTES = len(_SEAL % 0)
 
 
 def pack(array: NDArray[Any]) -> str:
@@ -43,15 +49,37 @@ def unpack(text: str, dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(base64.b64decode(text), dtype)
 
 
+def to_record(event: Record, run: int) -> dict[str, Any]:
+    record = {"event": event.kind, "run": run, **vars(event)}
+    if isinstance(event, Event):
+        del record["rank"]
+    return record
+
+
 def to_line(record: dict[str, Any]) -> bytes:
-    """Strict JSON, with "nan", "inf" and "-inf" as strings, which `float` reads back."""
+    """Strict JSON, with "nan", "inf" and "-inf" as strings. Its last key is a checksum of all before it."""
     try:
-        return _ENCODER.encode(record).encode() + b"\n"
+        body = _ENCODER.encode(record).encode()[:-1]
     except ValueError:
-        return _ENCODER.encode(_spell_non_finite(record)).encode() + b"\n"
+        body = _ENCODER.encode(_spell_non_finite(record)).encode()[:-1]
+    return body + _SEAL % zlib.crc32(body) if record else b"{}\n"
+
+
+def is_intact(line: bytes) -> bool:
+    """Whether a line holds what was written, even if a tool has since changed its spacing."""
+    if line.endswith(_SEAL % zlib.crc32(line[:-_SEAL_BYTES])):
+        return True
+    try:
+        record = json.loads(line)
+        crc = int(record.pop("crc"), 16)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return False
+    return to_line(record).endswith(_SEAL % crc)
 
 
 def _spell_non_finite(value: Any) -> Any:
+    if is_dataclass(value):
+        value = vars(value)
     if isinstance(value, dict):
         return {key: _spell_non_finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from trainwreck.run.events.base import Event
 from trainwreck.run.samples import Batches, NoBatches
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+E = TypeVar("E", bound=Event)
+
+RECORD_AGAIN = "Copy the recording again from where it was made, or record the run again."
+UNKNOWN_KIND = "unknown"  # of a line that is damaged beyond recognition
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +42,6 @@ class Series:
 
 
 EMPTY = Series.of([], [])
-
-
-@dataclass(frozen=True)
-class Event:
-    """Something that is not measured at every step: a probe's result, a save. See docs/recording.md."""
-
-    kind: str
-    step: int
-    rank: int
-    data: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -102,12 +97,16 @@ class Run:
     layer_gradients: LayerGradients | None = None
     batches: Batches = field(default_factory=NoBatches)
     blind_spots: Mapping[str, str] = field(default_factory=dict)  # what the recorder could not see, and why
+    failed_parts: frozenset[str] = frozenset()  # those blind spots that are the recorder's own fault
+    remedies: Mapping[str, str] = field(default_factory=dict)  # how to let it see, for some of them
+    damaged: Mapping[str, int] = field(default_factory=dict)  # lines that could not be read, by their kind
 
     def curve(self, name: str) -> Series:
         return self.curves.get(name, EMPTY)
 
-    def events_of(self, kind: str) -> list[Event]:
-        return [event for event in self.events if event.kind == kind]
+    def events_of(self, kind: type[E]) -> list[E]:
+        """In the order of their steps, and then of their ranks."""
+        return [event for event in self.events if isinstance(event, kind)]
 
     @property
     def last_step(self) -> int:

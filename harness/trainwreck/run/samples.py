@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from trainwreck.errors import InputError
+
 
 @dataclass(frozen=True)
 class Token:
@@ -30,12 +32,19 @@ class Sample:
     other_inputs: Mapping[str, Sequence[int]] = field(default_factory=dict)  # images and audio, by shape
 
 
+class DamagedBatch(InputError):
+    """A step's batch may have been kept, and cannot be read."""
+
+
 class Batches(Protocol):
     def steps(self) -> Sequence[int]:
         """The steps whose batches were kept by at least one rank, in order."""
 
     def samples(self, step: int) -> Sequence[Sample]:
-        """A step's samples, largest share of its loss first. Empty where the step was not kept."""
+        """A step's samples, largest share of its loss first. Empty where the step was not kept.
+
+        Raises DamagedBatch.
+        """
 
 
 class NoBatches:

@@ -13,38 +13,43 @@ beside a frozen adapter, the finding is only a note.
 **Fix.** Load with `is_trainable=True`. Call `prepare_model_for_kbit_training` before the adapter is added.
 """
 
-from trainwreck.detectors.around_training import adapter_event
 from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
+from trainwreck.detectors.evidence import adapter_event
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.progress import End
+from trainwreck.run.events.weights import Adapter
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
-    event = adapter_event(run)
-    found = dict(event.data)
-    if found["to_update"] is None and not any(rank.ending.how == "exception" for rank in run.ranks):
+    found = adapter_event(run)
+    if found.to_update is None and not any(rank.ending.how == "exception" for rank in run.ranks):
         raise NotChecked("The run took no step.")
-    if found["trainable"]:
-        if not found["merged"]:
+    if found.trainable:
+        if not found.merged:
             return None
         message = "The adapter is merged into the base weights while it is trained, so its own weights are not used."
-        return Fault("error", message, "Call unmerge_adapter() before training.", event.step, evidence=found)
+        return Fault(
+            "error",
+            message,
+            "Call unmerge_adapter() before training.",
+            found.step,
+            evidence=found.measurements(),
+        )
 
-    message = (
-        f"The adapter cannot learn: none of its {counted(found['weights'], 'tensor')} requires a gradient."
-    )
+    message = f"The adapter cannot learn: none of its {counted(found.weights, 'tensor')} requires a gradient."
     severity: Severity
-    if not found["other_trainable"] and not found["to_update"]:
+    if not found.other_trainable and not found.to_update:
         severity, message = "error", f"{message}\nNor does any other weight, so no step changes the model."
-    elif found["other_trainable"] and found["other_trainable"] == found["trainable_heads"]:
+    elif found.other_trainable and found.other_trainable == found.trainable_heads:
         severity, message = "warning", f"{message}\nOnly its modules_to_save are trained."
     else:
         severity, message = "note", f"{message}\nOther weights are trained, so that may be meant."
-    if found["inference_mode"]:
+    if found.inference_mode:
         fix = "Pass is_trainable=True to PeftModel.from_pretrained, or inference_mode=False to a new adapter's config."
     else:
         fix = "Freeze the base, or call prepare_model_for_kbit_training, before the adapter is added and not after."
-    return Fault(severity, message, fix, event.step, evidence=found)
+    return Fault(severity, message, fix, found.step, evidence=found.measurements())
 
 
-DETECTOR = Detector("adapter-frozen", check, __doc__, family="adapter")
+DETECTOR = Detector("adapter-frozen", check, __doc__, family="adapter", needs=(Adapter, End))

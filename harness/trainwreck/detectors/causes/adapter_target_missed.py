@@ -14,8 +14,10 @@ architecture, the attention or the experts can go without an adapter, and the mo
 
 from difflib import get_close_matches
 
-from trainwreck.detectors.around_training import adapter_event, some_of
 from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.evidence import adapter_event
+from trainwreck.detectors.wording import some_of
+from trainwreck.run.events.weights import Adapter
 from trainwreck.run.model import Run
 
 LIKENESS = 0.84  # q_proj and qkv_proj are this alike, and q_proj and c_proj are not
@@ -23,7 +25,7 @@ LIKENESS = 0.84  # q_proj and qkv_proj are this alike, and q_proj and c_proj are
 
 def check(run: Run) -> Fault | None:
     event = adapter_event(run)
-    unmatched, unadapted = event.data["unmatched_targets"], event.data["unadapted"]
+    unmatched, unadapted = event.unmatched_targets, event.unadapted
     if not unmatched:
         return None
     meant = sorted(
@@ -37,4 +39,4 @@ def check(run: Run) -> Fault | None:
     return Fault("warning" if meant else "note", message, fix, event.step, evidence=evidence)
 
 
-DETECTOR = Detector("adapter-target-missed", check, __doc__, family="adapter")
+DETECTOR = Detector("adapter-target-missed", check, __doc__, family="adapter", needs=(Adapter,))

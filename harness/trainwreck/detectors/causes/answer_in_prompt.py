@@ -12,26 +12,27 @@ answer included, so BLEU, ROUGE and exact match are high even for an untrained m
 **Fix.** Give the evaluation rows the question alone as `input_ids`, and cut the prompt off each output.
 """
 
-from trainwreck.detectors.around_training import generate_events
-from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.evidence import generate_events
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.generation import Generation
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
-    calls = [call for call in generate_events(run) if "longer_references" in call.data]
+    calls = [call for call in generate_events(run) if call.longer_references is not None]
     if not calls:
-        raise NotChecked("No call of generate was given labels.")
+        raise NotApplicable("No call of generate was given labels.")
     for call in calls:
-        held, prompts = call.data.get("hold_answer", 0), call.data["prompts"]
+        held, prompts = call.hold_answer or 0, call.prompts
         if 2 * held >= prompts:
             message = (
                 f"In a call of generate, {held:,} of {counted(prompts, 'prompt')} already held the reference answer.\n"
                 "The output repeats the prompt, so a score of it does not measure the model."
             )
             fix = "Generate from the question alone, and cut the prompt off the output before you score it."
-            return Fault("warning", message, fix, call.step, evidence=dict(call.data))
+            return Fault("warning", message, fix, call.step, evidence=call.measurements())
     return None
 
 
-DETECTOR = Detector("answer-in-prompt", check, __doc__, family="evaluation")
+DETECTOR = Detector("answer-in-prompt", check, __doc__, family="evaluation", needs=(Generation,))

@@ -13,8 +13,9 @@ checkpoint at the end, may delete the best, and stops early while the model impr
 
 import re
 
-from trainwreck.detectors.around_training import required_events
-from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.evidence import events_about
+from trainwreck.run.events.weights import CheckpointChoice
 from trainwreck.run.model import Run
 
 _ERRORS = {
@@ -49,14 +50,12 @@ _NEGATIONS = {"neg", "negative", "minus", "inv", "inverse", "reduction"}
 
 
 def check(run: Run) -> Fault | None:
-    event = required_events(run, "best-checkpoint", "best-checkpoint", "No Trainer picks a best checkpoint.")[
-        0
-    ]
-    metric, greater = event.data["metric"], event.data["greater_is_better"]
+    event = events_about(run, CheckpointChoice, "No Trainer picks a best checkpoint.")[0]
+    metric, greater = event.metric, event.greater_is_better
     words = set(re.split(r"[\W_]+", metric.lower()))
     is_error, is_score = bool(words & _ERRORS), bool(words & _SCORES)
     if is_error == is_score or words & _NEGATIONS:
-        raise NotChecked("The metric's name does not say which way is better.")
+        raise NotApplicable("The metric's name does not say which way is better.")
     if greater == is_score:
         return None
     message = (
@@ -64,7 +63,9 @@ def check(run: Run) -> Fault | None:
         f"{metric}."
     )
     fix = f"Set greater_is_better={is_score} in the training arguments."
-    return Fault("warning", message, fix, event.step, evidence=dict(event.data))
+    return Fault("warning", message, fix, event.step, evidence=event.measurements())
 
 
-DETECTOR = Detector("best-checkpoint-reversed", check, __doc__, family="checkpoint")
+DETECTOR = Detector(
+    "best-checkpoint-reversed", check, __doc__, family="checkpoint", needs=(CheckpointChoice,)
+)

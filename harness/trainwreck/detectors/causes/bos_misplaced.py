@@ -12,10 +12,13 @@ plain text in blocks lacks it by design, and many models do not mind.
 **Fix.** A chat template writes BOS itself, so tokenize its text with `add_special_tokens=False`.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.base import Detector, Fault
 from trainwreck.detectors.evidence import lines
-from trainwreck.detectors.label_counts import input_events, total
+from trainwreck.detectors.label_counts import input_events, require_tokenizer
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.data import Labels
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Run
 
 MIN_ROWS = 2
@@ -25,9 +28,9 @@ DOUBLED_SHARE_IF_SHARED = 0.75  # where BOS is also the pad token or EOS, some r
 
 def check(run: Run) -> Fault | None:
     events = input_events(run)
-    rows, doubled, with_bos = (total(events, name) for name in ("rows", "double_bos", "with_bos"))
-    if "padding_side" not in run.settings:
-        raise NotChecked("No tokenizer was seen.")
+    rows = sum(event.rows for event in events)
+    doubled, with_bos = sum(event.double_bos for event in events), sum(event.with_bos for event in events)
+    require_tokenizer(run)
     bos = run.settings.get("bos_token_id")
     shared = bos is not None and bos in (run.settings.get("pad_token_id"), run.settings.get("eos_token_id"))
     if doubled >= max(MIN_ROWS, rows * (DOUBLED_SHARE_IF_SHARED if shared else DOUBLED_SHARE)):
@@ -36,11 +39,11 @@ def check(run: Run) -> Fault | None:
             "The text already holds one, as a chat template's does, and the tokenizer adds another.",
         )
         fix = "Tokenize rendered text with add_special_tokens=False, or give the trainer the messages themselves."
-        step = next(event.step for event in events if event.data["double_bos"])
+        step = next(event.step for event in events if event.double_bos)
         return Fault(
             "warning", message, fix, step, evidence={"reason": "doubled", "rows": rows, "doubled": doubled}
         )
-    if events[0].data["adds_bos"] and events[0].data["causal"] and rows >= MIN_ROWS and 2 * with_bos < rows:
+    if events[0].adds_bos and events[0].causal and rows >= MIN_ROWS and 2 * with_bos < rows:
         message = f"Only {with_bos:,} of the {counted(rows, 'row')} checked start with the BOS that the tokenizer adds."
         fix = "If the model's prompts will start with BOS, start each row with it, and pack whole rows."
         evidence = {"reason": "missing", "rows": rows, "with_bos": with_bos}
@@ -48,4 +51,4 @@ def check(run: Run) -> Fault | None:
     return None
 
 
-DETECTOR = Detector("bos-misplaced", check, __doc__, family="tokenizer")
+DETECTOR = Detector("bos-misplaced", check, __doc__, family="tokenizer", needs=(Step, Settings, Labels))

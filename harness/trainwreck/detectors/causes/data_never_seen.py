@@ -15,35 +15,44 @@ a loader that you split yourself out of `prepare`.
 """
 
 import math
+from dataclasses import asdict
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.evidence import lines
+from trainwreck.run.events.data import Loader
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
     ranks = run.settings["world_size"]
     if ranks < 2:
-        raise NotChecked("It needs two ranks or more.")
-    loaders = run.events_of("loader")
+        raise NotApplicable("It needs two ranks or more.")
+    loaders = run.events_of(Loader)
     if not loaders:
-        raise lack(run, "shards", "The batches could not be traced to a DataLoader.")
-    step, splits = loaders[0].step, loaders[0].data["splits"]
-    parts = math.prod(split["parts"] for split in splits)
+        raise NotChecked("The batches could not be traced to a DataLoader.")
+    step, splits = loaders[0].step, loaders[0].splits
+    parts = math.prod(split.parts for split in splits)
     if parts > ranks:
-        chain = ", and again by ".join(f"{split['by']} into {split['parts']:,}" for split in reversed(splits))
+        chain = ", and again by ".join(f"{split.by} into {split.parts:,}" for split in reversed(splits))
         message = lines(
             f"The {ranks:,} ranks together get only {ranks / parts:.0%} of the data in an epoch.",
             f"It is split by {chain}.",
         )
-        fix = f"Set the number of parts in {splits[0]['by']} to the number of ranks."
+        fix = f"Set the number of parts in {splits[0].by} to the number of ranks."
         if len(splits) > 1:
-            fix = f"Remove the {splits[-1]['by']}, or keep that loader out of accelerator.prepare."
-        return Fault("error", message, fix, step, evidence={"share_seen": ranks / parts, "splits": splits})
+            fix = f"Remove the {splits[-1].by}, or keep that loader out of accelerator.prepare."
+        return Fault(
+            "error",
+            message,
+            fix,
+            step,
+            evidence={"share_seen": ranks / parts, "splits": list(map(asdict, splits))},
+        )
 
-    contents = {(event.data["rows"], event.data["digest"]) for event in loaders}
-    if len(contents) == 1 or not any(split["by_accelerate"] for split in splits):
+    contents = {(event.rows, event.digest) for event in loaders}
+    if len(contents) == 1 or not any(split.by_accelerate for split in splits):
         return None
     message = lines(
         "The ranks hold different rows, or the same in another order, and accelerate splits them as one data set.",
@@ -53,7 +62,7 @@ def check(run: Run) -> Fault | None:
     fix = (
         "Give every rank the whole data set, shuffled with the same seed, and leave the split to accelerate."
     )
-    return Fault("warning", message, fix, step, evidence={"splits": splits})
+    return Fault("warning", message, fix, step, evidence={"splits": list(map(asdict, splits))})
 
 
-DETECTOR = Detector("data-never-seen", check, __doc__, family="distributed")
+DETECTOR = Detector("data-never-seen", check, __doc__, family="distributed", needs=(Step, Settings, Loader))

@@ -15,29 +15,28 @@ alone gets a note. Nothing can be seen before the second source begins, so `trai
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.wording import listed
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.data import DataOrder, DataShift
+from trainwreck.run.events.progress import Step
+from trainwreck.run.model import Run
 
 STEPS_BEFORE = 6
 JUMP_RATIO = 1.25
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    shifts = sorted(run.events_of("data-shift"), key=lambda event: (event.data["began"], event.rank))
+    shifts = sorted(run.events_of(DataShift), key=lambda event: (event.began, event.rank))
     if not shifts:
-        if not run.events_of("data-order"):
-            raise lack(
-                run, "data-order", "It needs a sampler that shuffles, or more steps on tokens or classes."
-            )
+        if not run.events_of(DataOrder):
+            raise NotChecked("It needs a sampler that shuffles, or more steps on tokens or classes.")
         return None
     jumps = [(shift, jump) for shift in shifts if (jump := _jump(run, shift))]
     shift, jump = jumps[0] if jumps else (shifts[0], None)
-    began = shift.data["began"]
-    others = {other.data["began"] for other in shifts} - {began}
-    what = "classes" if shift.data["of"] == "classes" else "text"
+    began = shift.began
+    others = {other.began for other in shifts} - {began}
+    what = "classes" if shift.of == "classes" else "text"
     message = lines(
         f"The data is read in order, and from step {began:,} on the batches hold other {what} than before.",
         jump and f"The loss went from {jump[0]:.3g} to {jump[1]:.3g} there.",
@@ -45,16 +44,20 @@ def check(run: Run) -> Fault | None:
     )
     fix = (
         "Mix the sources with interleave_datasets, or shuffle the files first. A stream is never shuffled for you."
-        if shift.data["streamed"]
+        if shift.streamed
         else "Shuffle the rows across the whole data set, as DataLoader(shuffle=True) does."
     )
-    evidence = {**shift.data, "loss_before_and_after": jump and list(jump), "other_steps": sorted(others)}
+    evidence = {
+        **shift.measurements(),
+        "loss_before_and_after": jump and list(jump),
+        "other_steps": sorted(others),
+    }
     return Fault("warning" if jump else "note", message, fix, began, evidence=evidence)
 
 
-def _jump(run: Run, shift: Event) -> tuple[float, float] | None:
+def _jump(run: Run, shift: DataShift) -> tuple[float, float] | None:
     loss = run.curve("loss").until(shift.step)
-    start = int(np.searchsorted(loss.steps, shift.data["began"]))
+    start = int(np.searchsorted(loss.steps, shift.began))
     before, after = loss.values[max(start - STEPS_BEFORE, 0) : start], loss.values[start:]
     if not len(before) or not len(after):
         return None
@@ -62,4 +65,4 @@ def _jump(run: Run, shift: Event) -> tuple[float, float] | None:
     return (usual, now) if now > JUMP_RATIO * usual > 0 else None
 
 
-DETECTOR = Detector("data-not-shuffled", check, __doc__, family="data")
+DETECTOR = Detector("data-not-shuffled", check, __doc__, family="data", needs=(Step, DataOrder, DataShift))

@@ -17,9 +17,12 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
-from trainwreck.detectors.evidence import lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, Severity
+from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.update import PreferenceFigures
 from trainwreck.run.model import Run
 
 LN2_TOLERANCE = 5e-7  # float32's rounding
@@ -30,10 +33,9 @@ MIN_TRAVEL = 1e-5  # the sum of the rates, beyond which a margin must show in fl
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
     objective, loss = run.settings.get("objective"), run.curve("loss")
     if objective not in ("dpo", "reward") and not is_at_ln2(run):
-        raise NotChecked("The run has no pairwise objective that the recorder knows.")
+        raise NotApplicable("The run has no pairwise objective that the recorder knows.")
     first = int(loss.steps[0]) if len(loss) else run.last_step
     norms = run.curve("grad_norm").values
     if objective == "dpo" and run.settings.get("beta") == 0 and not norms.any():
@@ -53,8 +55,8 @@ def is_at_ln2(run: Run) -> bool:
 
 
 def _equal_pairs(run: Run, step: int) -> Fault | None:
-    seen = [event.data for event in run.events_of("preference") if "pairs" in event.data]
-    pairs, equal = (sum(data[name] for data in seen) for name in ("pairs", "equal_pairs"))
+    seen = run.events_of(PreferenceFigures)
+    pairs, equal = sum(one.pairs or 0 for one in seen), sum(one.equal_pairs or 0 for one in seen)
     if equal < max(MIN_PAIRS, EQUAL_SHARE * pairs):
         return None
     limit = run.settings.get("max_length")
@@ -91,4 +93,11 @@ def _stuck(run: Run, step: int) -> Fault | None:
     return Fault("error", message, fix, step, evidence={"reason": "reference-moves"})
 
 
-DETECTOR = Detector("dpo-no-signal", check, __doc__, family="preference")
+DETECTOR = Detector(
+    "dpo-no-signal",
+    check,
+    __doc__,
+    family="preference",
+    needs=(Step, Settings, PreferenceFigures),
+    parts=("gradients",),
+)

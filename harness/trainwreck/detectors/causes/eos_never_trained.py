@@ -14,10 +14,13 @@ text and never generates. Rows with a single target, and blocks of plain text wh
 labels by `attention_mask` and not by id.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked, Severity
 from trainwreck.detectors.evidence import lines
-from trainwreck.detectors.label_counts import target_events, total
+from trainwreck.detectors.label_counts import NAME_THE_TOKENIZER, target_events
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.data import Labels
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Run
 
 MIN_WHOLE_ROWS = 4
@@ -29,22 +32,22 @@ _APPEND = "Append tokenizer.eos_token to every row. Most tokenizers do not add i
 
 
 def check(run: Run) -> Fault | None:
-    events = [event for event in target_events(run) if event.data["generative"]]
+    events = [event for event in target_events(run) if event.generative]
     if not events:
-        raise NotChecked("The model is not taught to write text.")
-    if not events[0].data["has_stop"]:
-        raise NotChecked("No tokenizer with an end-of-sequence token was seen.")
-    if total(events, "stop_targets"):
+        raise NotApplicable("The model is not taught to write text.")
+    if not events[0].has_stop:
+        raise NotChecked("No tokenizer with an end-of-sequence token was seen.", NAME_THE_TOKENIZER)
+    if sum(event.stop_targets for event in events):
         return None
 
-    rows, prompted = total(events, "taught_rows"), total(events, "prompted")
-    lengths = [length for event in events for length in event.data["lengths"]]
+    rows, prompted = sum(event.taught_rows for event in events), sum(event.prompted for event in events)
+    lengths = [length for event in events for length in event.lengths]
     longest = max(lengths, default=0)
     shorter = sum(length < longest for length in lengths)
-    whole = max(shorter, total(events, "ends_in_masked_eos"))
+    whole = max(shorter, sum(event.ends_in_masked_eos for event in events))
     separate_rows = whole >= max(MIN_WHOLE_ROWS, MIN_WHOLE_SHARE * len(lengths))
     cut_answers = not separate_rows and prompted == rows >= MIN_CUT_ROWS
-    masked = total(events, "masked_eos") > (rows / 2 if separate_rows else 0)
+    masked = sum(event.masked_eos for event in events) > (rows / 2 if separate_rows else 0)
     if not (separate_rows or cut_answers or masked):
         raise NotChecked(
             "Too few rows are known to be whole: those of the greatest length may have been cut."
@@ -66,7 +69,7 @@ def check(run: Run) -> Fault | None:
         why = f"{shared_line}, so a mask made from that id would hide it." if shared else None
         fix = f"{_APPEND} {_OWN_PAD}" if shared else _APPEND
     severity: Severity = "error" if separate_rows else "warning" if cut_answers else "note"
-    if total(events, "one_target") == rows:
+    if sum(event.one_target for event in events) == rows:
         severity = "note"
     message = lines(
         f"None of the {counted(rows, 'training sample')} checked teaches the model to stop: {what}.", why
@@ -75,4 +78,4 @@ def check(run: Run) -> Fault | None:
     return Fault(severity, message, fix, events[0].step, evidence=evidence)
 
 
-DETECTOR = Detector("eos-never-trained", check, __doc__, family="labels")
+DETECTOR = Detector("eos-never-trained", check, __doc__, family="labels", needs=(Step, Settings, Labels))

@@ -14,27 +14,25 @@ checked for a trainer that was built before `trainwreck.watch` was called.
 """
 
 from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.evidence import events_about, lines
 from trainwreck.detectors.wording import quoted
+from trainwreck.run.events.data import Formatter
+from trainwreck.run.events.progress import Step
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    event = next(iter(run.events_of("formatter")), None)
-    if event is None:
-        raise lack(run, "formatter", "No formatting function was seen.")
-    found = event.data
-    if 2 * found.get("without_format", 0) <= found.get("rows", 0):
+    found = events_about(run, Formatter, "No formatting function was seen.")[0]
+    if 2 * found.without_format <= found.rows:
         return None
     message = lines(
         "The model never sees the formatted text: the data set already has input_ids, so formatting_func is skipped.",
-        f"{found['without_format']} of the {found['rows']} rows checked lack the format.",
-        f"The formatter writes {quoted(found['formatted'])}" if "formatted" in found else None,
-        f"The model is fed {quoted(found['fed'])}" if "fed" in found else None,
+        f"{found.without_format} of the {found.rows} rows checked lack the format.",
+        f"The formatter writes {quoted(found.formatted)}" if found.formatted is not None else None,
+        f"The model is fed {quoted(found.fed)}" if found.fed is not None else None,
     )
     fix = "Give the trainer the raw text with no input_ids column, or format it before you tokenize."
-    return Fault("error", message, fix, event.step, evidence=dict(found))
+    return Fault("error", message, fix, found.step, evidence=found.measurements())
 
 
-DETECTOR = Detector("formatter-skipped", check, __doc__, family="data")
+DETECTOR = Detector("formatter-skipped", check, __doc__, family="data", needs=(Step, Formatter))

@@ -13,21 +13,21 @@ learning rate. `from_pretrained` keeps a checkpoint's dtype, so a script can tra
 (`fp16=True`). With an adapter, only the adapter's weights need float32.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import first_nan_origin, lines, require_recording
-from trainwreck.run.model import Event, Run
+from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.evidence import first_nan_origin, lines
+from trainwreck.run.events.probes import NanOrigin
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.model import Run
 
 FLOAT16_SMALLEST = 6e-8
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    if not len(run.curve("loss")):
-        raise NotChecked("No loss was seen.")
     origin = first_nan_origin(run)
     if origin is None or not is_vanished_epsilon(run, origin):
         return None
-    tensor, epsilon = origin.data["tensor"], run.settings["epsilon"]
+    tensor, epsilon = origin.tensor, run.settings["epsilon"]
     message = lines(
         f"The loss and gradients were finite, and the update made {tensor} NaN or infinite.",
         f"That weight is float16, in which {run.settings.get('optimizer', 'the optimizer')}'s epsilon of "
@@ -38,18 +38,18 @@ def check(run: Run) -> Fault | None:
     return Fault("error", message, fix, step_that_spoiled(origin), origin.rank, evidence)
 
 
-def step_that_spoiled(origin: Event) -> int:
+def step_that_spoiled(origin: NanOrigin) -> int:
     """A bad weight is found either straight after its update, or by the next step's forward pass."""
-    return origin.step if origin.data.get("seen_at_once") else origin.step - 1
+    return origin.step if origin.seen_at_once else origin.step - 1
 
 
-def is_vanished_epsilon(run: Run, origin: Event) -> bool:
+def is_vanished_epsilon(run: Run, origin: NanOrigin) -> bool:
     return (
-        origin.data["pass"] == "update"
-        and origin.data["dtype"] == "float16"
+        origin.stage == "update"
+        and origin.dtype == "float16"
         and run.settings.get("epsilon", 1.0) < FLOAT16_SMALLEST
         and step_that_spoiled(origin) >= run.settings.get("first_step", 1)
     )
 
 
-DETECTOR = Detector("fp16-epsilon", check, __doc__, family="precision")
+DETECTOR = Detector("fp16-epsilon", check, __doc__, family="precision", needs=(Step, Settings, NanOrigin))

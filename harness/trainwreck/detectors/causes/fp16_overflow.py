@@ -15,61 +15,56 @@ overflow, so where this comes late, read the earlier findings first.
 `attn_implementation="sdpa"`.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
 from trainwreck.detectors.base import Detector, Fault, NotChecked
 from trainwreck.detectors.evidence import (
+    NAN_EVIDENCE,
     batch_behind,
     first_nan_origin,
-    lack,
     lines,
-    require_recording,
+    origin_evidence,
     rows_of,
     what_the_log_showed,
 )
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.probes import NanOrigin
 from trainwreck.run.model import Run
 
 _PRODUCTS = ("bmm", "baddbmm", "matmul")
 
 
-def is_overflow(origin: Mapping[str, Any]) -> bool:
-    return origin["pass"] == "forward" and origin.get("dtype") == "float16" and "peak" in origin
+def is_overflow(origin: NanOrigin) -> bool:
+    return origin.stage == "forward" and origin.dtype == "float16" and origin.peak is not None
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    if not len(run.curve("loss")):
-        raise NotChecked("No loss was seen.")
-    event = first_nan_origin(run)
-    if event is not None and event.data["pass"] == "forward" and "module" not in event.data:
-        raise lack(run, "nan-trace", "The batch that made the NaN could not be run again.")
-    if event is None or not is_overflow(event.data):
+    origin = first_nan_origin(run)
+    if origin is not None and origin.stage == "forward" and origin.module is None:
+        raise NotChecked("The batch that made the NaN could not be run again.")
+    if origin is None or not is_overflow(origin):
         return None
-    origin, skipped = event.data, run.curve("skipped")
-    module = origin["module"] or "the model"
-    log_line, logged = what_the_log_showed(run, event.step)
+    skipped = run.curve("skipped")
+    module = origin.module or "the model"
+    log_line, logged = what_the_log_showed(run, origin.step)
     share = float(skipped.values.mean()) if len(skipped) else None
     message = lines(
-        f"{module} ({origin['module_class']}) is the first module to overflow, in the forward pass.",
-        f"Its {origin['operation']} reaches {origin['peak']:,.0f}, and float16 ends at {origin['limit']:,.0f}.",
+        f"{module} ({origin.module_class}) is the first module to overflow, in the forward pass.",
+        f"Its {origin.operation} reaches {origin.peak:,.0f}, and float16 ends at {origin.limit:,.0f}.",
         f"The GradScaler skipped {skipped.values.sum():,.0f} of {counted(len(skipped), 'step')} ({share:.0%})."
         if share
         else None,
         log_line,
     )
-    scores = origin["operation"] in _PRODUCTS and run.settings.get("attention") == "eager"
+    scores = origin.operation in _PRODUCTS and run.settings.get("attention") == "eager"
     otherwise = 'load the model with attn_implementation="sdpa"' if scores else f"keep {module} in float32"
     evidence = {
-        **origin,
-        "rows": rows_of(batch_behind(run, event)),
+        **origin_evidence(origin),
+        "rows": rows_of(batch_behind(run, origin)),
         "skipped_share": share,
         "logged_loss": logged,
     }
     return Fault(
-        "error", message, f"Train in bf16 or float32, or {otherwise}.", event.step, event.rank, evidence
+        "error", message, f"Train in bf16 or float32, or {otherwise}.", origin.step, origin.rank, evidence
     )
 
 
-DETECTOR = Detector("fp16-overflow", check, __doc__, family="precision")
+DETECTOR = Detector("fp16-overflow", check, __doc__, family="precision", needs=NAN_EVIDENCE)

@@ -14,17 +14,18 @@ sequence, where you accept that leak. A faint leak in half precision is taken fo
 `is_decoder=True`. A 4D `attention_mask` replaces the causal mask, so it must be causal itself.
 """
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.leaks import leaks, probes_of
+from trainwreck.run.events.probes import AttentionLeak
+from trainwreck.run.events.progress import Step
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    probes = [probe for probe in probes_of(run, "future") if probe.data["predicts_next"]]
+    probes = [probe for probe in probes_of(run, "future") if probe.predicts_next]
     if not probes:
-        raise lack(run, "attention", "No decoder that predicts the next token was probed.")
+        raise NotApplicable("No decoder that predicts the next token was probed.")
     probe = next(filter(leaks, probes), None)
     if probe is None:
         return None
@@ -33,7 +34,7 @@ def check(run: Run) -> Fault | None:
         "Changing the second half of a sequence moved the outputs of the first half.",
     )
     fix = "Make the attention causal: is_causal=True, is_decoder=True in the config, or a triangular attention mask."
-    return Fault("error", message, fix, probe.step, probe.rank, dict(probe.data))
+    return Fault("error", message, fix, probe.step, probe.rank, probe.measurements())
 
 
-DETECTOR = Detector("future-leak", check, __doc__, family="attention")
+DETECTOR = Detector("future-leak", check, __doc__, family="attention", needs=(Step, AttentionLeak))

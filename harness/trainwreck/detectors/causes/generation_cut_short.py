@@ -13,11 +13,11 @@ longer. Replies that run to the default limit are otherwise a note.
 
 import numpy as np
 
-from trainwreck.detectors.around_training import generate_events
 from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.evidence import generate_events, lines
 from trainwreck.detectors.wording import counted
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.generation import Generation
+from trainwreck.run.model import Run
 
 RECENT_SAMPLES = 1024
 
@@ -27,28 +27,27 @@ def check(run: Run) -> Fault | None:
     return min(faults, key=lambda fault: fault.severity == "note", default=None)
 
 
-def _fault(run: Run, call: Event) -> Fault | None:
-    found = dict(call.data)
-    if 2 * found["cut"] < found["replies"] or found.get("hold_answer"):
+def _fault(run: Run, call: Generation) -> Fault | None:
+    if 2 * call.cut < call.replies or call.hold_answer:
         return None
     supervised = run.ranks[0].samples["supervised"][-RECENT_SAMPLES:]
     usual = int(np.median(supervised)) if len(supervised) else 0
     proof = None
-    if "longer_references" in found:
-        if 2 * found["longer_references"] >= found["prompts"]:
-            proof = f"{found['longer_references']:,} of {found['prompts']:,} references are longer than that."
-    elif found["default_limit"] and usual > found["new_tokens"]:
+    if call.longer_references is not None:
+        if 2 * call.longer_references >= call.prompts:
+            proof = f"{call.longer_references:,} of {call.prompts:,} references are longer than that."
+    elif call.default_limit and usual > call.new_tokens:
         proof = f"The usual training target has {usual:,} tokens."
-    if not proof and not found["default_limit"]:
+    if not proof and not call.default_limit:
         return None
-    limit = "the default length limit" if found["default_limit"] else "its length limit"
+    limit = "the default length limit" if call.default_limit else "its length limit"
     message = lines(
-        f"generate cut off {found['cut']:,} of {found['replies']:,} replies at {limit}, "
-        f"after {counted(found['new_tokens'], 'token')}.",
+        f"generate cut off {call.cut:,} of {call.replies:,} replies at {limit}, "
+        f"after {counted(call.new_tokens, 'token')}.",
         proof,
     )
     fix = "Pass a larger max_new_tokens to generate, or set generation_max_length for Seq2SeqTrainer."
-    return Fault("warning" if proof else "note", message, fix, call.step, evidence=found)
+    return Fault("warning" if proof else "note", message, fix, call.step, evidence=call.measurements())
 
 
-DETECTOR = Detector("generation-cut-short", check, __doc__, family="evaluation")
+DETECTOR = Detector("generation-cut-short", check, __doc__, family="evaluation", needs=(Generation,))

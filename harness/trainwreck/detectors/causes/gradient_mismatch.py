@@ -21,10 +21,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.evidence import lines
+from trainwreck.run.events.probes import GradientSample
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.format import unpack
-from trainwreck.run.model import Event, Floats, Run
+from trainwreck.run.model import Floats, Run
 
 # A sound step gives a cosine of 1 to within rounding. Clipping by value bends it, but flips no sign.
 MIN_COSINE = 0.95
@@ -43,26 +46,25 @@ class _Comparison:
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    probes = run.events_of("gradient-probe")
+    probes = run.events_of(GradientSample)
     by_step = defaultdict(list)
     for event in probes:
-        if "applied" in event.data:
+        if event.applied is not None:
             by_step[event.step].append(event)
     complete = [events for events in by_step.values() if len(events) == run.settings["world_size"]]
     comparisons = [comparison for events in complete if (comparison := _compare(events))]
     if not comparisons:
-        gave_up = next((event.data["gave_up"] for event in probes if "gave_up" in event.data), None)
+        gave_up = next((event.gave_up for event in probes if event.gave_up is not None), None)
         why = (
             f"The probe gave up: {gave_up}." if gave_up else "No finite gradient was computed a second time."
         )
-        raise lack(run, "gradient-probe", why)
+        raise NotChecked(why)
     wrong = next((comparison for comparison in comparisons if not comparison.agrees), None)
     if wrong is None:
         return None
 
     last_sound = max((c.step for c in comparisons if c.agrees and c.step < wrong.step), default=None)
-    frozen_from = by_step[wrong.step][0].data.get("repeated_at")
+    frozen_from = by_step[wrong.step][0].repeated_at
     message = lines(
         f"The gradient that was applied at step {wrong.step:,} is not the gradient of that step's loss.",
         f"Computed again on one device, it has a cosine of {wrong.cosine:.2f} with the applied one, where a sound "
@@ -79,9 +81,9 @@ def check(run: Run) -> Fault | None:
     )
 
 
-def _compare(events: list[Event]) -> _Comparison | None:
-    applied = [_sketch(event, "applied") for event in events]
-    recomputed = [_sketch(event, "recomputed") for event in events]
+def _compare(events: list[GradientSample]) -> _Comparison | None:
+    applied = [_sketch(event.applied, event.tensors) for event in events]
+    recomputed = [_sketch(event.recomputed, event.tensors) for event in events]
     if len({sketch.shape for sketch in applied}) > 1:
         return None
     # Ranks that do not share their gradients are `replica-drift`'s to report.
@@ -104,8 +106,10 @@ def _agreement(step: int, applied: Floats, recomputed: Floats) -> _Comparison | 
     return _Comparison(step, float(np.median(cosines)), float(np.median(flipped)))
 
 
-def _sketch(event: Event, which: str) -> Floats:
-    return unpack(event.data[which], "<f4").astype(np.float64).reshape(len(event.data["tensors"]), -1)
+def _sketch(packed: str | None, tensors: list[str]) -> Floats:
+    return unpack(packed or "", "<f4").astype(np.float64).reshape(len(tensors), -1)
 
 
-DETECTOR = Detector("gradient-mismatch", check, __doc__, family="gradient")
+DETECTOR = Detector(
+    "gradient-mismatch", check, __doc__, family="gradient", needs=(Step, Settings, GradientSample)
+)

@@ -18,11 +18,12 @@ loop, save and load the optimizer's and the scheduler's `state_dict`.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
-from trainwreck.detectors.around_training import required_events
 from trainwreck.detectors.base import Detector, Fault, Severity
+from trainwreck.detectors.evidence import events_about
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.weights import Start
 from trainwreck.run.model import Run
 
 RATE_BREAK = 0.25  # of the restored rate, within two steps
@@ -31,24 +32,23 @@ _Finding = tuple[Severity, str, str]
 
 
 def check(run: Run) -> Fault | None:
-    start = required_events(run, "start", "resume", "The run took no step.")[0]
-    found = dict(start.data)
+    found = events_about(run, Start, "No optimizer was seen to step.")[0]
     findings = [
         finding
         for rule in (_restarted, _without_optimizer, _without_schedule)
-        if (finding := rule(run, found, start.step))
+        if (finding := rule(run, found, found.step))
     ]
     gravest = min(findings, key=lambda finding: finding[0] == "note", default=None)
-    return gravest and Fault(*gravest, start.step, evidence=found)
+    return gravest and Fault(*gravest, found.step, evidence=found.measurements())
 
 
-def _restarted(run: Run, found: Mapping[str, Any], step: int) -> _Finding | None:
-    saved = found["checkpoint"]
-    if not saved or step > 1 or saved["step"] >= saved["max_steps"] or found["optimizer_state"] == "restored":
+def _restarted(run: Run, found: Start, step: int) -> _Finding | None:
+    saved = found.checkpoint
+    if not saved or step > 1 or saved.step >= saved.max_steps or found.optimizer_state == "restored":
         return None
-    same_plan = saved["max_steps"] == run.settings.get("max_steps") or saved["same_epoch_length"]
+    same_plan = saved.max_steps == run.settings.get("max_steps") or saved.same_epoch_length
     message = (
-        f"The weights come from a checkpoint at step {saved['step']:,} of {saved['max_steps']:,}, "
+        f"The weights come from a checkpoint at step {saved.step:,} of {saved.max_steps:,}, "
         "but this run starts again at step 1.\n"
         "The optimizer is new, and the schedule and the data start from their beginning."
     )
@@ -58,8 +58,8 @@ def _restarted(run: Run, found: Mapping[str, Any], step: int) -> _Finding | None
     return "warning" if same_plan else "note", message, fix
 
 
-def _without_optimizer(run: Run, found: Mapping[str, Any], step: int) -> _Finding | None:
-    if found["optimizer_state"] != "empty":
+def _without_optimizer(run: Run, found: Start, step: int) -> _Finding | None:
+    if found.optimizer_state != "empty":
         return None
     if step > 1:
         message = (
@@ -67,19 +67,19 @@ def _without_optimizer(run: Run, found: Mapping[str, Any], step: int) -> _Findin
             "Where a checkpoint lacks optimizer.pt or scheduler.pt, Trainer restores neither and says nothing."
         )
         return "warning", message, "Save with save_only_model=False, and keep every file of the checkpoint."
-    if found["saved_peak_rate"] is None:
+    if found.saved_peak_rate is None:
         return None
     message = (
         "The weights come from a file that also holds an optimizer's state, but this optimizer starts empty."
     )
     fix = "To go on with that run, call load_state_dict on the optimizer and on its scheduler too."
-    same_rate = math.isclose(found["saved_peak_rate"], found["peak_rate"], rel_tol=1e-6)
+    same_rate = math.isclose(found.saved_peak_rate, found.peak_rate, rel_tol=1e-6)
     return "warning" if same_rate else "note", message, fix
 
 
-def _without_schedule(run: Run, found: Mapping[str, Any], step: int) -> _Finding | None:
-    restored = found["restored_rate"]
-    if not restored or found["scheduler_step"] != 0:
+def _without_schedule(run: Run, found: Start, step: int) -> _Finding | None:
+    restored = found.restored_rate
+    if not restored or found.scheduler_step != 0:
         return None
     for rate in map(run.curve("learning_rate").at, (step, step + 1)):
         if rate is not None and abs(rate - restored) > RATE_BREAK * restored:
@@ -91,4 +91,4 @@ def _without_schedule(run: Run, found: Mapping[str, Any], step: int) -> _Finding
     return None
 
 
-DETECTOR = Detector("incomplete-resume", check, __doc__, family="checkpoint")
+DETECTOR = Detector("incomplete-resume", check, __doc__, family="checkpoint", needs=(Step, Settings, Start))

@@ -14,11 +14,15 @@ tag or to rewrite its input position by position.
 own, shift once: `logits[:, :-1]` against `input_ids[:, 1:]`.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
 from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.label_counts import target_events
 from trainwreck.detectors.leaks import leaks, probes_of
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.data import Labels
+from trainwreck.run.events.probes import AttentionLeak
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.model import Run
 
 MIN_COMPARED = 8
 AGREEING_SHARE = 0.9
@@ -40,7 +44,7 @@ _DECODER_FIX = (
 
 
 def check(run: Run) -> Fault | None:
-    events = [event for event in target_events(run) if event.data["compared"] >= MIN_COMPARED]
+    events = [event for event in target_events(run) if event.compared >= MIN_COMPARED]
     if not events:
         raise NotChecked(f"It needs {MIN_COMPARED} targets in one step.")
     # A model that reads both ways, such as an autoencoder, may well be asked for its own input.
@@ -48,28 +52,29 @@ def check(run: Run) -> Fault | None:
     for event in events:
         if reason := _reason(event, reads_left_only):
             return _fault(event, reason)
-    if not any(event.data["generative"] for event in events):
-        raise NotChecked("The model is not taught to write text.")
+    if not any(event.generative for event in events):
+        raise NotApplicable("The model is not taught to write text.")
     return None
 
 
-def _reason(event: Event, reads_left_only: bool) -> str | None:
-    counts = event.data
-    enough, writes = AGREEING_SHARE * counts["compared"], counts["causal"] or counts["to_decoder"]
-    if counts["later"] >= enough:
+def _reason(counts: Labels, reads_left_only: bool) -> str | None:
+    enough, writes = AGREEING_SHARE * counts.compared, counts.causal or counts.to_decoder
+    if counts.later >= enough:
         return "later"
-    if counts["same"] >= enough and (writes or reads_left_only):
+    if counts.same >= enough and (writes or reads_left_only):
         return "same"
-    return "unrelated" if counts["causal"] and counts["next"] < UNRELATED_SHARE * counts["compared"] else None
+    return "unrelated" if counts.causal and counts.next < UNRELATED_SHARE * counts.compared else None
 
 
-def _fault(event: Event, reason: str) -> Fault:
-    counts = {name: event.data[name] for name in ("compared", "same", "next", "later")}
+def _fault(event: Labels, reason: str) -> Fault:
+    counts = {name: getattr(event, name) for name in ("compared", "same", "next", "later")}
     message = lines(
-        _WHAT[reason], f"{counts['next']:,} of the {counts['compared']:,} targets checked are the next token."
+        _WHAT[reason], f"{event.next:,} of the {event.compared:,} targets checked are the next token."
     )
-    fix = _DECODER_FIX if event.data["to_decoder"] else _FIXES[reason]
+    fix = _DECODER_FIX if event.to_decoder else _FIXES[reason]
     return Fault("error", message, fix, event.step, event.rank, {"reason": reason, **counts})
 
 
-DETECTOR = Detector("labels-misaligned", check, __doc__, family="labels")
+DETECTOR = Detector(
+    "labels-misaligned", check, __doc__, family="labels", needs=(Step, Settings, Labels, AttentionLeak)
+)

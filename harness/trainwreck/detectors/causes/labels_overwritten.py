@@ -12,49 +12,40 @@ It is not checked where worker processes collate the rows of a data set class of
 **Fix.** Use a collator that pads the labels it is given, such as `DataCollatorForSeq2Seq`.
 """
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.wording import counted
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.data import Collation
+from trainwreck.run.events.progress import Step
+from trainwreck.run.model import Run
 
 SLACK_PER_ROW = 2  # a collator may add or mask a BOS and an EOS
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    events = run.events_of("collation")
+    events = run.events_of(Collation)
     if not events:
-        raise lack(
-            run, "labels", "No rows with labels of their own were seen on their way to a causal model."
-        )
-    event = min(filter(_overwritten, events), key=lambda event: (event.step, event.rank), default=None)
+        raise NotApplicable("No rows with labels of their own were seen on their way to a causal model.")
+    event = next(filter(_overwritten, events), None)
     if event is None:
         return None
-    counts = event.data
     message = lines(
         "The collator throws away the data's labels, and trains on a copy of input_ids.",
-        f"In a batch of {counted(counts['rows'], 'row')}, the data masks {counts['masked']:,} of "
-        f"{counts['tokens']:,} tokens, yet {counts['fed_labels']:,} are in the loss."
-        if counts["masked"]
+        f"In a batch of {counted(event.rows, 'row')}, the data masks {event.masked:,} of "
+        f"{event.tokens:,} tokens, yet {event.fed_labels:,} are in the loss."
+        if event.masked
         else "The data's labels are other tokens than its inputs, and none of them reaches the loss.",
     )
     fix = "Use a collator that keeps labels, such as DataCollatorForSeq2Seq, and not DataCollatorForLanguageModeling."
-    if not counts["masked"]:
+    if not event.masked:
         fix = f"Join prompt and answer in input_ids, and mask the prompt in labels. {fix}"
-    return Fault("error", message, fix, event.step, event.rank, dict(counts))
+    return Fault("error", message, fix, event.step, event.rank, event.measurements())
 
 
-def _overwritten(event: Event) -> bool:
-    counts = event.data
-    slack = SLACK_PER_ROW * counts["rows"]
-    as_the_inputs = (
-        counts["fed_copies"] == counts["fed_labels"] and abs(counts["tokens"] - counts["fed_labels"]) <= slack
-    )
-    return (
-        as_the_inputs
-        and counts["own"] > slack
-        and counts["fed_labels"] > counts["tokens"] - counts["own"] + slack
-    )
+def _overwritten(event: Collation) -> bool:
+    slack = SLACK_PER_ROW * event.rows
+    as_the_inputs = event.fed_copies == event.fed_labels and abs(event.tokens - event.fed_labels) <= slack
+    return as_the_inputs and event.own > slack and event.fed_labels > event.tokens - event.own + slack
 
 
-DETECTOR = Detector("labels-overwritten", check, __doc__, family="labels")
+DETECTOR = Detector("labels-overwritten", check, __doc__, family="labels", needs=(Step, Collation))

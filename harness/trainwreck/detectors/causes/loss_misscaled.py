@@ -17,24 +17,25 @@ loss to be divided by `num_items_in_batch`. Where the head or your `compute_loss
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.evidence import lines
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.update import LossScale
 from trainwreck.run.model import Run
 
 TOLERANCE = 0.04
 
-Look = Sequence[Mapping[str, Any]]  # one step, on each rank
+Look = Sequence[LossScale]  # one step, on each rank
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
     looks = whole_steps(run)
     step, first = next(iter(looks.items()))
-    passes, ranks = first[0]["passes"], run.settings["world_size"]
+    passes, ranks = first[0].passes, run.settings["world_size"]
     factors = {float(passes): "not divided by", 1 / passes: "divided twice by"}
     if "trainer" in run.settings:  # A plain loop may sum its ranks' gradients, or average them.
         factors.setdefault(float(passes * ranks), "not divided by")
@@ -46,7 +47,7 @@ def check(run: Run) -> Fault | None:
     counts = [f"the {passes:,} micro-batches of a step"] * (passes > 1) + [f"the {ranks:,} ranks"] * (
         factor > passes
     )
-    applied, mean = fmean(rank["applied"] for rank in first), _mean(first)
+    applied, mean = fmean(rank.applied for rank in first), _mean(first)
     message = lines(
         f"The loss of step {step:,} was {applied:.4g}, but the model's mean loss on that batch was {mean:.4g}.",
         f"It is {factors[factor]} {' and '.join(counts)}, so the loss and the gradient are "
@@ -59,22 +60,22 @@ def check(run: Run) -> Fault | None:
 def whole_steps(run: Run) -> dict[int, Look]:
     """The steps that every rank measured, less the short ones at the end of an epoch."""
     by_step = defaultdict(list)
-    for event in run.events_of("loss-scale"):
-        by_step[event.step].append(event.data)
+    for event in run.events_of(LossScale):
+        by_step[event.step].append(event)
     complete = {step: look for step, look in by_step.items() if len(look) == run.settings["world_size"]}
     if not complete:
-        raise lack(run, "loss-scale", "The loss of each token or sample could not be measured.")
-    passes = max(look[0]["passes"] for look in complete.values())
-    return {step: look for step, look in complete.items() if look[0]["passes"] == passes}
+        raise NotChecked("The loss of each token or sample could not be measured.")
+    passes = max(look[0].passes for look in complete.values())
+    return {step: look for step, look in complete.items() if look[0].passes == passes}
 
 
 def _mean(look: Look) -> float:
-    return fmean([rank["mean"] for rank in look], [rank["items"] for rank in look])
+    return fmean([rank.mean for rank in look], [rank.items for rank in look])
 
 
 def _is_scaled_by(look: Look, factor: float) -> bool:
-    applied = fmean(rank["applied"] for rank in look)
-    means = (_mean(look), *(fmean(rank[name] for rank in look) for name in ("mean", "mean_of_passes")))
+    applied = fmean(rank.applied for rank in look)
+    means = (_mean(look), fmean(rank.mean for rank in look), fmean(rank.mean_of_passes for rank in look))
     return any(abs(applied / mean / factor - 1) <= TOLERANCE for mean in means)
 
 
@@ -95,4 +96,11 @@ def _fix(run: Run, factor: float) -> str:
     return "Divide each micro-batch's loss by the number of accumulation steps before backward()."
 
 
-DETECTOR = Detector("loss-misscaled", check, __doc__, family="loss")
+DETECTOR = Detector(
+    "loss-misscaled",
+    check,
+    __doc__,
+    family="loss",
+    needs=(Step, Settings, LossScale),
+    parts=("batches", "sample-loss"),
+)

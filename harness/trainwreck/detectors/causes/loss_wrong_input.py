@@ -12,8 +12,9 @@ Fused and compiled losses are not checked.
 **Fix.** Give `cross_entropy` and `binary_cross_entropy_with_logits` the raw logits.
 """
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.update import LossForm
 from trainwreck.run.model import Run
 
 _USE_LOGITS = "Give cross_entropy the raw logits."
@@ -35,14 +36,13 @@ _FAULTS = {
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    events = run.events_of("loss-form")
+    events = run.events_of(LossForm)
     if not events:
-        raise lack(run, "loss-form", "The loss is no cross-entropy that the recorder can read.")
-    fault = events[0].data["fault"]
+        raise NotApplicable("The loss is no cross-entropy that the recorder can read.")
+    fault = events[0].fault
     if fault not in _FAULTS:
         return None
     return Fault("error", *_FAULTS[fault], events[0].step, evidence={"reason": fault})
 
 
-DETECTOR = Detector("loss-wrong-input", check, __doc__, family="loss")
+DETECTOR = Detector("loss-wrong-input", check, __doc__, family="loss", needs=(Step, LossForm))

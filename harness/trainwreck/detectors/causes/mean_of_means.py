@@ -15,9 +15,12 @@ transformers' causal models do that when they are given `num_items_in_batch`.
 
 from statistics import fmean
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, Severity
 from trainwreck.detectors.causes.loss_misscaled import TOLERANCE, whole_steps
-from trainwreck.detectors.evidence import lines, require_recording
+from trainwreck.detectors.evidence import lines
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.update import LossScale
 from trainwreck.run.model import Run
 
 WARNING_SHARE = 0.25
@@ -26,19 +29,18 @@ MIN_STEPS = 3
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
     if "objective" in run.settings:
-        raise NotChecked("The trainer's objective is no mean over tokens.")
+        raise NotApplicable("The trainer's objective is no mean over tokens.")
     steps = whole_steps(run)
     looks = [rank for look in steps.values() for rank in look]
-    share = fmean(look["misplaced"] for look in looks)
+    share = fmean(look.misplaced for look in looks)
     # Any other sum is a loss of the script's own, whose weights are not for us to judge.
-    averaged = all(abs(look["applied"] / look["mean_of_passes"] - 1) <= TOLERANCE for look in looks)
+    averaged = all(abs(look.applied / look.mean_of_passes - 1) <= TOLERANCE for look in looks)
     if share < NOTE_SHARE or not averaged:
         return None
     severity: Severity = "warning" if share >= WARNING_SHARE and len(steps) >= MIN_STEPS else "note"
     message = lines(
-        f"Each of a step's {looks[0]['passes']:,} micro-batches is averaged by itself, though their numbers of "
+        f"Each of a step's {looks[0].passes:,} micro-batches is averaged by itself, though their numbers of "
         "supervised tokens differ.",
         f"Compared with one large batch, {share:.0%} of the weight moves from the long ones to the short ones.",
     )
@@ -46,4 +48,11 @@ def check(run: Run) -> Fault | None:
     return Fault(severity, message, fix, min(steps), evidence={"misplaced": share, "steps": len(steps)})
 
 
-DETECTOR = Detector("mean-of-means", check, __doc__, family="loss")
+DETECTOR = Detector(
+    "mean-of-means",
+    check,
+    __doc__,
+    family="loss",
+    needs=(Step, Settings, LossScale),
+    parts=("batches", "sample-loss"),
+)

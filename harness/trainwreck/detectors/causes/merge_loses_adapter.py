@@ -13,8 +13,9 @@ and after. DoRA, sharded weights and quantizers other than bitsandbytes are not 
 **Fix.** Merge into dequantized or float32 weights, or leave the adapter unmerged.
 """
 
-from trainwreck.detectors.around_training import required_events
 from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.evidence import events_about
+from trainwreck.run.events.weights import Merge
 from trainwreck.run.model import Run
 
 MAX_QUANTIZED_ERROR = 0.15
@@ -22,19 +23,18 @@ MIN_KEPT = 0.75
 
 
 def check(run: Run) -> Fault | None:
-    for merge in required_events(run, "merge", "merges", "No merge of a trained LoRA adapter was seen."):
-        found = dict(merge.data)
-        quantized = found["storage"].endswith("-bit")
-        if found["kept"] >= MIN_KEPT and not (quantized and found["error"] >= MAX_QUANTIZED_ERROR):
+    for merge in events_about(run, Merge, "No merge of a trained LoRA adapter was seen."):
+        quantized = merge.storage.endswith("-bit")
+        if merge.kept >= MIN_KEPT and not (quantized and merge.error >= MAX_QUANTIZED_ERROR):
             continue
         message = (
-            f"merge_and_unload rounded the adapter into {found['storage']} weights, so this is not the trained model.\n"
-            f"They keep {found['kept']:.0%} of the adapter's change, with an error of {found['error']:.0%} of its size."
+            f"merge_and_unload rounded the adapter into {merge.storage} weights, so this is not the trained model.\n"
+            f"They keep {merge.kept:.0%} of the adapter's change, with an error of {merge.error:.0%} of its size."
         )
         first = "Call dequantize() on the base model" if quantized else "Cast the base model to float32"
         fix = f"{first} before the adapter is loaded and merged, or leave the adapter unmerged."
-        return Fault("warning", message, fix, merge.step, evidence=found)
+        return Fault("warning", message, fix, merge.step, evidence=merge.measurements())
     return None
 
 
-DETECTOR = Detector("merge-loses-adapter", check, __doc__, family="adapter")
+DETECTOR = Detector("merge-loses-adapter", check, __doc__, family="adapter", needs=(Merge,))

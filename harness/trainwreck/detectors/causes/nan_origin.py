@@ -16,72 +16,68 @@ Sharded weights (FSDP, ZeRO-3) cannot be run again by one rank, so there it give
 **Fix.** It depends on the pass, and the finding says which.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
-from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.base import Detector, Fault
 from trainwreck.detectors.causes.fp16_epsilon import is_vanished_epsilon, step_that_spoiled
 from trainwreck.detectors.causes.fp16_overflow import is_overflow
 from trainwreck.detectors.evidence import (
+    NAN_EVIDENCE,
     batch_behind,
     batch_line,
     first_nan_origin,
     lines,
-    require_recording,
+    origin_evidence,
     rows_of,
     what_the_log_showed,
 )
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.probes import NanOrigin
+from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    if not len(run.curve("loss")):
-        raise NotChecked("No loss was seen.")
-    event = first_nan_origin(run)
-    if event is None or is_overflow(event.data) or is_vanished_epsilon(run, event):
+    origin = first_nan_origin(run)
+    if origin is None or is_overflow(origin) or is_vanished_epsilon(run, origin):
         return None
-    origin, step = event.data, event.step
-    if origin["pass"] == "update":
-        return _bad_weight(run, event)
+    step = origin.step
+    if origin.stage == "update":
+        return _bad_weight(run, origin)
     where, fix = _in_a_pass(origin)
-    rows = rows_of(batch_behind(run, event))
+    rows = rows_of(batch_behind(run, origin))
     log_line, logged = what_the_log_showed(run, step)
-    evidence = {**origin, "rows": rows, "logged_loss": logged}
-    return Fault("error", lines(where, log_line, batch_line(rows, step)), fix, step, event.rank, evidence)
+    evidence = {**origin_evidence(origin), "rows": rows, "logged_loss": logged}
+    return Fault("error", lines(where, log_line, batch_line(rows, step)), fix, step, origin.rank, evidence)
 
 
-def _in_a_pass(origin: Mapping[str, Any]) -> tuple[str, str]:
-    if origin["pass"] == "input":
+def _in_a_pass(origin: NanOrigin) -> tuple[str, str]:
+    if origin.stage == "input":
         return (
-            f"The batch already held a NaN or an infinity, in its input {origin['tensor']!r}.",
+            f"The batch already held a NaN or an infinity, in its input {origin.tensor!r}.",
             "Repair or drop those rows, and check the preprocessing for a division by zero.",
         )
-    if origin["pass"] == "loss":
+    if origin.stage == "loss":
         return (
             "The model's outputs were finite. The first NaN or infinity was made by the loss computed from them.",
             "Check the loss for a logarithm of zero, or a mean over nothing.",
         )
-    if "module" in origin:
-        operation = f", by {origin['operation']} in {origin['dtype']}" if "operation" in origin else ""
-        module = f"{origin['module'] or 'the model'} ({origin['module_class']})"
+    if origin.module is not None:
+        operation = f", by {origin.operation} in {origin.dtype}" if origin.operation is not None else ""
+        module = f"{origin.module or 'the model'} ({origin.module_class})"
         hint = (
             "a root, norm or power at zero, or a `where` that hides a NaN"
-            if origin["pass"] == "backward"
+            if origin.stage == "backward"
             else None
         )
         return (
-            f"The first NaN or infinity was made in the {origin['pass']} pass of {module}{operation}.",
+            f"The first NaN or infinity was made in the {origin.stage} pass of {module}{operation}.",
             f"Check that module for {hint or 'a division by zero, a logarithm or root of a negative, or an overflow'}.",
         )
-    if origin["pass"] == "backward":
+    if origin.stage == "backward":
         return (
             "The loss was finite, and the first NaN or infinity was made in the backward pass.\n"
-            f"The last weight in the model with a spoiled gradient is {origin['tensor']}.",
+            f"The last weight in the model with a spoiled gradient is {origin.tensor}.",
             "Check what follows that weight, the loss included, for a root, norm or power at zero.",
         )
-    place = f", after {origin['after']} took sound inputs" if "after" in origin else ""
-    if origin.get("replayed"):
+    place = f", after {origin.after} took sound inputs" if origin.after is not None else ""
+    if origin.replayed:
         return (
             f"The first NaN or infinity was made in the forward pass{place}.\n"
             "The same batch gave none when it was run again.",
@@ -93,14 +89,14 @@ def _in_a_pass(origin: Mapping[str, Any]) -> tuple[str, str]:
     )
 
 
-def _bad_weight(run: Run, event: Event) -> Fault:
-    origin, seen_at, rank = event.data, event.step, event.rank
-    tensor, dtype = origin["tensor"], origin["dtype"]
-    step = step_that_spoiled(event)
+def _bad_weight(run: Run, origin: NanOrigin) -> Fault:
+    seen_at, rank = origin.step, origin.rank
+    tensor, dtype = origin.tensor, origin.dtype
+    step = step_that_spoiled(origin)
     if step < run.settings.get("first_step", 1):
         message = f"{tensor} held a NaN or an infinity before the first step."
         fix = "Check the checkpoint, and how that weight is initialised."
-        return Fault("error", message, fix, seen_at, rank, {**origin, "pass": "load"})
+        return Fault("error", message, fix, seen_at, rank, {**origin_evidence(origin), "pass": "load"})
     message = f"The loss and gradients were finite, and the update made {tensor} ({dtype}) NaN or infinite."
     fix = (
         "Keep the trainable weights in float32."
@@ -110,4 +106,4 @@ def _bad_weight(run: Run, event: Event) -> Fault:
     return Fault("error", message, fix, step, rank, {"pass": "update", "tensor": tensor, "dtype": dtype})
 
 
-DETECTOR = Detector("nan-origin", check, __doc__, family="gradient")
+DETECTOR = Detector("nan-origin", check, __doc__, family="gradient", needs=NAN_EVIDENCE)

@@ -17,15 +17,17 @@ are checked only where every weight is reached.
 train with `requires_grad_(False)`.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import asdict
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, Severity
+from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
 from trainwreck.detectors.causes.dpo_no_signal import is_at_ln2
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.evidence import TWO_STEPS, lines
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.update import GradientReach, PreferenceFigures, Tally
 from trainwreck.run.model import Run
 
 LARGE_SHARE = 0.25
@@ -48,34 +50,33 @@ _WHY_AND_FIX = {
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
     if fault := _always_zero(run):
         return fault
-    events = run.events_of("reach")
+    events = run.events_of(GradientReach)
     if not events:
-        raise lack(run, "reach", "It needs two steps.")
-    seen = events[0].data
+        raise NotChecked("It needs two steps.", TWO_STEPS)
+    seen = events[0]
     for how, (why, fix) in _WHY_AND_FIX.items():
-        if how not in seen:
+        if (cut := getattr(seen, how)) is None:
             continue
-        share = seen[how]["values"] / max(seen["trainable"]["values"], 1)
-        if severity := _severity(how, seen[how], share):
+        share = cut.values / max(seen.trainable.values, 1)
+        if severity := _severity(how, cut, share):
             message = lines(
-                f"{seen[how]['tensors']:,} of {counted(seen['trainable']['tensors'], 'trainable tensor')} "
-                f"({share:.0%} of the values) get no gradient. The first is {seen[how]['names'][0]}.",
+                f"{cut.tensors:,} of {counted(seen.trainable.tensors, 'trainable tensor')} "
+                f"({share:.0%} of the values) get no gradient. The first is {cut.names[0]}.",
                 why,
             )
-            evidence = {"reason": how, "share": share, **seen[how]}
+            evidence = {"reason": how, "share": share, **asdict(cut)}
             return Fault(severity, message, fix, run.settings.get("first_step", 1), evidence=evidence)
     return None
 
 
-def _severity(how: str, weights: Mapping[str, Any], share: float) -> Severity | None:
+def _severity(how: str, weights: Tally, share: float) -> Severity | None:
     if how == "checkpoint":
         return "error"
     if share < LARGE_SHARE:
         return None
-    return "warning" if how == "detached" or all("lora_" in name for name in weights["names"]) else "note"
+    return "warning" if how == "detached" or all("lora_" in name for name in weights.names) else "note"
 
 
 def _always_zero(run: Run) -> Fault | None:
@@ -84,7 +85,7 @@ def _always_zero(run: Run) -> Fault | None:
         return None
     # These have causes of their own.
     unsupervised = any(np.any(rank.samples["supervised"] == 0) for rank in run.ranks)
-    if unsupervised or run.events_of("preference") or is_at_ln2(run):
+    if unsupervised or run.events_of(PreferenceFigures) or is_at_ln2(run):
         return None
     return Fault(
         "error",
@@ -95,4 +96,11 @@ def _always_zero(run: Run) -> Fault | None:
     )
 
 
-DETECTOR = Detector("no-gradient", check, __doc__, family="gradient")
+DETECTOR = Detector(
+    "no-gradient",
+    check,
+    __doc__,
+    family="gradient",
+    needs=(Step, Settings, GradientReach, PreferenceFigures),
+    parts=("gradients",),
+)

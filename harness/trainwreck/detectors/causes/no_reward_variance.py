@@ -14,13 +14,14 @@ earns the full reward everywhere, is not reported.
 reward function on real completions, and choose prompts that the model solves some of the time.
 """
 
-from collections.abc import Mapping
 from statistics import fmean
-from typing import Any
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.progress import Log, Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.update import PreferenceFigures
 from trainwreck.run.model import Run
 
 EQUAL, CUT, REWARD = "frac_reward_zero_std", "completions/clipped_ratio", "reward"
@@ -31,22 +32,21 @@ GREEDY_TEMPERATURE = 0.3
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
     if run.settings.get("objective") != "grpo":
-        raise NotChecked("It needs trl's GRPOTrainer or RLOOTrainer.")
-    events = [event for event in run.events_of("preference") if EQUAL in event.data]
+        raise NotApplicable("It needs trl's GRPOTrainer or RLOOTrainer.")
+    events = [event for event in run.events_of(PreferenceFigures) if event.equal_groups is not None]
     if not events:
-        raise lack(run, "preference", "The trainer does not report the spread of its rewards.")
+        raise NotChecked("The trainer does not report the spread of its rewards.")
     figures = {}
-    for name in (EQUAL, CUT, REWARD):
+    for name, field in ((EQUAL, "equal_groups"), (CUT, "cut_completions"), (REWARD, "reward")):
         logged = run.curve(name)
         by_step = dict(zip(logged.steps.tolist(), logged.values.tolist(), strict=True))
-        figures[name] = by_step | {event.step: event.data[name] for event in events if name in event.data}
+        figures[name] = by_step | {e.step: value for e in events if (value := getattr(e, field)) is not None}
     equal, cut, reward = (fmean(figures[name].values() or [0.0]) for name in (EQUAL, CUT, REWARD))
     steps = max(figures[EQUAL]) - events[0].step + 1
     if not equal >= EQUAL_SHARE or steps < (MIN_STEPS_IF_CUT if cut >= CUT_SHARE else MIN_STEPS):
         return None
-    why, fix = _why_and_fix(events[0].data, cut)
+    why, fix = _why_and_fix(events[0], cut)
     message = lines(
         f"Over {counted(steps, 'step')}, {equal:.0%} of the groups had one reward for all their completions, "
         f"{reward:.3g} on average, so there is no advantage to learn from.",
@@ -56,14 +56,14 @@ def check(run: Run) -> Fault | None:
     return Fault("error" if equal == 1 else "warning", message, fix, events[0].step, evidence=evidence)
 
 
-def _why_and_fix(given: Mapping[str, Any], cut: float) -> tuple[str | None, str]:
-    if given.get("temperature", 1.0) <= GREEDY_TEMPERATURE:
+def _why_and_fix(given: PreferenceFigures, cut: float) -> tuple[str | None, str]:
+    if given.temperature is not None and given.temperature <= GREEDY_TEMPERATURE:
         return (
-            f"At temperature={given['temperature']:g} a group's completions hardly differ.",
+            f"At temperature={given.temperature:g} a group's completions hardly differ.",
             "Raise temperature to 1.",
         )
     if cut >= CUT_SHARE:
-        limit = f"={given['max_completion_length']:,}" if "max_completion_length" in given else ""
+        limit = f"={given.max_completion_length:,}" if given.max_completion_length is not None else ""
         return (
             f"{cut:.0%} of the completions were cut at max_completion_length{limit}.",
             "Raise max_completion_length until most completions reach their answer.",
@@ -74,4 +74,6 @@ def _why_and_fix(given: Mapping[str, Any], cut: float) -> tuple[str | None, str]
     )
 
 
-DETECTOR = Detector("no-reward-variance", check, __doc__, family="preference")
+DETECTOR = Detector(
+    "no-reward-variance", check, __doc__, family="preference", needs=(Step, Settings, Log, PreferenceFigures)
+)

@@ -22,11 +22,13 @@ from os.path import commonprefix
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
-from trainwreck.detectors.evidence import lack, lines, require_recording, what_the_log_showed
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked, Severity
+from trainwreck.detectors.evidence import lines, what_the_log_showed
 from trainwreck.detectors.wording import counted, listed, quoted
 from trainwreck.run import format
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.data import DroppedRows, Labels
+from trainwreck.run.events.progress import KeptBatch, Log, Step
+from trainwreck.run.model import Run
 from trainwreck.run.samples import Sample
 
 WARNING_SHARE = 0.05
@@ -44,8 +46,7 @@ _FIXES = {
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    dropped = next(map(_dropped, run.events_of("dropped-rows")), None)
+    dropped = next(map(_dropped, run.events_of(DroppedRows)), None)
     if dropped is None:
         return _fed(run)
     with suppress(NotChecked):
@@ -54,22 +55,21 @@ def check(run: Run) -> Fault | None:
     return dropped
 
 
-def _dropped(event: Event) -> Fault:
-    found = event.data
-    count, limit = found["given"] - found["kept"], found["max_length"]
-    share = count / found["given"]
-    cut = found["longest"] > limit
+def _dropped(found: DroppedRows) -> Fault:
+    count, limit = found.given - found.kept, found.max_length
+    share = count / found.given
+    cut = found.longest > limit
     message = lines(
-        f"SFTTrainer dropped {count:,} of {counted(found['given'], 'row')} before training, "
-        f"as they had no supervised token. Among them: {listed('row', found['rows'])}.",
+        f"SFTTrainer dropped {count:,} of {counted(found.given, 'row')} before training, "
+        f"as they had no supervised token. Among them: {listed('row', found.rows)}.",
         f"Their prompts fill max_length={limit}, so truncation cut off their answers. "
-        f"One has {found['longest']:,} tokens."
+        f"One has {found.longest:,} tokens."
         if cut
         else None,
     )
     reason = "truncation" if cut else "unknown"
-    evidence = {"rows": found["rows"], "share": share, "reason": reason, "dropped": count}
-    return Fault(_severity(count, share), message, _FIXES[reason], event.step, evidence=evidence)
+    evidence = {"rows": found.rows, "share": share, "reason": reason, "dropped": count}
+    return Fault(_severity(count, share), message, _FIXES[reason], found.step, evidence=evidence)
 
 
 def _severity(count: int, share: float) -> Severity:
@@ -92,7 +92,7 @@ def _fed(run: Run) -> Fault | None:
             empty = ~np.isin(steps, supervised_steps) | np.isin(steps, spoiled)
             empty_steps += [(step, rank.rank) for step in steps[empty].tolist()]
     if not seen:
-        raise lack(run, "batches", "No labels were seen.")
+        raise NotApplicable("No labels were seen.")
     unsupervised = np.concatenate(parts)
     if not len(unsupervised):
         return None
@@ -125,8 +125,8 @@ def _fed(run: Run) -> Fault | None:
 
 def _by_chance(run: Run) -> bool:
     """Masked language modelling draws its targets at random, and now and then draws none in a short row."""
-    looks = run.events_of("labels")
-    if not looks or any(event.data["generative"] for event in looks):
+    looks = run.events_of(Labels)
+    if not looks or any(event.generative for event in looks):
         return False
     samples = np.concatenate([rank.samples for rank in run.ranks])
     samples = samples[samples["supervised"] != format.UNKNOWN]
@@ -188,4 +188,6 @@ def _spelling(sample: Sample, marker: str) -> list[str]:
     return [token.text for token in sample.tokens[int(first) : int(last) + 1]]
 
 
-DETECTOR = Detector("no-supervised-tokens", check, __doc__, family="labels")
+DETECTOR = Detector(
+    "no-supervised-tokens", check, __doc__, family="labels", needs=(Step, Log, Labels, DroppedRows, KeptBatch)
+)

@@ -15,11 +15,15 @@ It is not checked under DeepSpeed.
 `requires_grad_(False)`, and give weights that are unfrozen later to `optimizer.add_param_group`.
 """
 
+from dataclasses import asdict
 from itertools import takewhile
 
-from trainwreck.detectors.base import Detector, Fault, Severity
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
+from trainwreck.detectors.evidence import TWO_STEPS, lines
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.update import Update
 from trainwreck.run.model import Run
 
 CHOSEN_SHARE = (
@@ -28,45 +32,46 @@ CHOSEN_SHARE = (
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    looks = [event for event in run.events_of("update") if event.rank == run.ranks[0].rank]
+    looks = [event for event in run.events_of(Update) if event.rank == run.ranks[0].rank]
     if not looks:
-        raise lack(run, "update", "It needs two steps, and a gradient that is finite and not zero.")
+        raise NotChecked("It needs two steps, and a gradient that is finite and not zero.", TWO_STEPS)
     # Only what lasts counts: a second optimizer may take its first step late.
-    lasting = list(takewhile(lambda event: event.data["outside"]["tensors"], reversed(looks)))
+    lasting = list(takewhile(lambda event: event.outside.tensors, reversed(looks)))
     if not lasting:
         return None
-    seen = lasting[0].data
-    outside, fed = seen["outside"], seen["fed"]
-    share = outside["values"] / max(fed["values"], 1)
+    seen = lasting[0]
+    outside, fed = seen.outside, seen.fed
+    share = outside.values / max(fed.values, 1)
     severity: Severity = "warning"
-    if outside["tensors"] == fed["tensors"]:
+    if outside.tensors == fed.tensors:
         severity = "error"
-    elif share >= CHOSEN_SHARE and not seen["foreign"]:
+    elif share >= CHOSEN_SHARE and not seen.foreign:
         severity = "note"
 
     why, fix = (
         None,
         "Add them to the optimizer, or freeze them with requires_grad_(False) if they should not train.",
     )
-    if seen["foreign"]:
-        why = f"It holds {counted(seen['foreign'], 'tensor')} that the trained model does not have."
-        change = "fully_shard or the FSDP wrapper" if seen.get("sharded") else "the last change to the model"
+    if seen.foreign:
+        why = f"It holds {counted(seen.foreign, 'tensor')} that the trained model does not have."
+        change = "fully_shard or the FSDP wrapper" if seen.sharded else "the last change to the model"
         fix = f"Build the optimizer after {change}, from the parameters of the model that is called."
-    elif seen["frozen"] and severity == "error":
-        why = f"It holds {counted(seen['frozen'], 'frozen tensor')} instead."
+    elif seen.frozen and severity == "error":
+        why = f"It holds {counted(seen.frozen, 'frozen tensor')} instead."
         change = (
             "get_peft_model" if run.settings.get("adapter") else "the trainable weights are added or unfrozen"
         )
         fix = f"Build the optimizer after {change}."
     message = lines(
-        f"The optimizer does not hold {outside['tensors']:,} of the {counted(fed['tensors'], 'tensor')} that get a "
-        f"gradient ({share:.0%} of the values), so they never move: {', '.join(outside['names'][:3])}"
-        + (" and others." if outside["tensors"] > 3 else "."),
+        f"The optimizer does not hold {outside.tensors:,} of the {counted(fed.tensors, 'tensor')} that get a "
+        f"gradient ({share:.0%} of the values), so they never move: {', '.join(outside.names[:3])}"
+        + (" and others." if outside.tensors > 3 else "."),
         why,
     )
-    evidence = {"share": share, **outside, "foreign": seen["foreign"], "frozen": seen["frozen"]}
-    return Fault(severity, message, fix, lasting[-1].data["of_step"], evidence=evidence)
+    evidence = {"share": share, **asdict(outside), "foreign": seen.foreign, "frozen": seen.frozen}
+    return Fault(severity, message, fix, lasting[-1].of_step, evidence=evidence)
 
 
-DETECTOR = Detector("optimizer-misses-weights", check, __doc__, family="optimizer")
+DETECTOR = Detector(
+    "optimizer-misses-weights", check, __doc__, family="optimizer", needs=(Step, Settings, Update)
+)

@@ -24,11 +24,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import lack, lines, require_recording, rows_of
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.evidence import lines, rows_of
 from trainwreck.detectors.sample_scores import Scores, score_samples
+from trainwreck.detectors.symptoms.curves import require_one_objective
 from trainwreck.detectors.wording import counted, listed, quoted
 from trainwreck.run import format
+from trainwreck.run.events.progress import KeptBatch, Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Run
 from trainwreck.run.samples import Sample
 
@@ -64,14 +67,14 @@ class _Outliers:
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
+    require_one_objective(run)
     scores = score_samples(run)
     if scores is None:
-        raise lack(run, "sample-loss", "No loss was seen for single samples, as with a fused loss.")
+        raise NotChecked("No loss was seen for single samples, as with a fused loss.")
     if run.settings.get("objective") or any(
         (r.samples["flags"] & format.PER_SEQUENCE).any() for r in scores.ranks
     ):
-        raise NotChecked("It judges losses over tokens, and this loss is another kind.")
+        raise NotApplicable("It judges losses over tokens, and this loss is another kind.")
     if sum(len(rank.samples) for rank in scores.ranks) < MIN_SAMPLES:
         raise NotChecked(f"It needs {MIN_SAMPLES} samples with a finite loss.")
     found = [
@@ -197,4 +200,11 @@ def _elsewhere(others: list[_Outliers], rows: list[int]) -> str | None:
     )
 
 
-DETECTOR = Detector("outlier-samples", check, __doc__, family="data")
+DETECTOR = Detector(
+    "outlier-samples",
+    check,
+    __doc__,
+    family="data",
+    needs=(Step, Settings, KeptBatch),
+    parts=("sample-loss",),
+)

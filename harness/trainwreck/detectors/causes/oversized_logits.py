@@ -18,9 +18,11 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.evidence import lines
 from trainwreck.run import format
+from trainwreck.run.events.progress import Layers, Step
+from trainwreck.run.events.settings import OutputHead, Settings
 from trainwreck.run.model import Run
 
 TIMES_CHANCE = 5.0
@@ -28,25 +30,27 @@ LARGE_ROW_NORM = 4.0  # with hidden values near 1, a row's norm is the spread of
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
     vocabulary, samples = run.settings.get("vocab_size"), run.ranks[0].samples
     over_tokens = samples["flags"] & (format.MEASURED | format.PER_SEQUENCE) == format.MEASURED
     first = samples[over_tokens & (samples["supervised"] > 0)][: format.STEP_SAMPLES]
     first = first[(first["step"] == first["step"][:1]) & np.isfinite(first["loss"])] if len(first) else first
-    if not vocabulary or not len(first):
+    if not vocabulary:
+        raise NotApplicable("The model is not known to predict the tokens of a vocabulary.")
+    if not len(first):
         raise NotChecked("It needs a finite loss over the tokens of a known vocabulary.")
     loss, chance, step = float(np.median(first["loss"])), math.log(vocabulary), int(first["step"][0])
     if loss < TIMES_CHANCE * chance:
         return None
 
-    head = run.settings.get("output_head") or {}
-    tied, large = len(head.get("names", ())) > 1, head.get("row_norm", 0) >= LARGE_ROW_NORM
+    head: OutputHead | None = run.settings.get("output_head")
+    tied = head is not None and len(head.names) > 1
+    large = head is not None and head.row_norm >= LARGE_ROW_NORM
     gradient_line, gradient = _gradient(run)
     head_line = None
-    if large:
-        what = f"is tied to the input embeddings, {head['names'][0]}" if tied else f"is {head['names'][0]}"
+    if head and large:
+        what = f"is tied to the input embeddings, {head.names[0]}" if tied else f"is {head.names[0]}"
         head_line = (
-            f"The output head {what}, whose rows have a norm of {head['row_norm']:,.0f}. "
+            f"The output head {what}, whose rows have a norm of {head.row_norm:,.0f}. "
             "That scales every logit, and every gradient that flows back from them."
         )
     message = lines(
@@ -64,21 +68,28 @@ def check(run: Run) -> Fault | None:
         "loss": loss,
         "chance_loss": chance,
         "tied": tied,
-        "head_row_norm": head.get("row_norm"),
+        "head_row_norm": head and head.row_norm,
         **gradient,
     }
     return Fault("error", message, fix, step, evidence=evidence)
 
 
 def _gradient(run: Run) -> tuple[str | None, dict[str, object]]:
-    for event in run.events_of("layers"):
+    for event in run.events_of(Layers):
         total = run.curve("grad_norm").at(event.step)
-        if total and math.isfinite(total):
-            tensor, norm = next(iter(event.data["largest"].items()))
+        if total and event.largest and math.isfinite(total):
+            tensor, norm = next(iter(event.largest.items()))
             share = min((float(norm) / total) ** 2, 1)
             line = f"The gradient norm is {total:,.0f}. Its largest part is in {tensor} ({share:.0%} of its square)."
             return line, {"grad_norm": total, "tensor": tensor, "tensor_share": share}
     return None, {}
 
 
-DETECTOR = Detector("oversized-logits", check, __doc__, family="gradient")
+DETECTOR = Detector(
+    "oversized-logits",
+    check,
+    __doc__,
+    family="gradient",
+    needs=(Step, Settings, Layers),
+    parts=("batches", "sample-loss"),
+)

@@ -16,20 +16,21 @@ joined by hand with no masked prompt look like plain text, and are missed.
 set `use_cache=False`.
 """
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.leaks import leaks, probes_of
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.probes import AttentionLeak, JoinedRows
+from trainwreck.run.events.progress import Step
+from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
     probes = probes_of(run, "other-row")
     if not probes:
-        joined = [event.data for event in run.events_of("joined-rows")]
-        if joined and not any(data["examples"] or data["shown_by"] == "positions" for data in joined):
+        joined = run.events_of(JoinedRows)
+        if joined and not any(rows.examples or rows.shown_by == "positions" for rows in joined):
             return None
-        raise lack(run, "attention", "No sequence with several rows was probed.")
+        raise (NotChecked if joined else NotApplicable)("No sequence with several rows was probed.")
     probe = next(filter(leaks, probes), None)
     if probe is None:
         return None
@@ -37,21 +38,21 @@ def check(run: Run) -> Fault | None:
     message = lines(
         "Packed rows attend to the rows before them: changing one row moved the next row's outputs.", why
     )
-    return Fault("warning", message, fix, probe.step, probe.rank, dict(probe.data))
+    return Fault("warning", message, fix, probe.step, probe.rank, probe.measurements())
 
 
-def _why(probe: Event) -> tuple[str, str]:
-    if probe.data["shown_by"] == "trainer":
+def _why(probe: AttentionLeak) -> tuple[str, str]:
+    if probe.shown_by == "trainer":
         return (
             "The trainer's packing marks no boundaries, and EOS does not stop attention.",
             "Set packing_strategy='bfd', or packing=False.",
         )
-    if probe.data["shown_by"] == "tokens":
+    if probe.shown_by == "tokens":
         return (
             "Only special tokens mark the boundaries, and they do not stop attention.",
             "Restart position_ids at each row and pass no attention_mask, as DataCollatorWithFlattening does.",
         )
-    if probe.data["has_mask"]:
+    if probe.has_mask:
         return (
             "position_ids restart at each row, but transformers ignores that in a batch with an attention_mask.",
             "Leave attention_mask out of packed batches, and set use_cache=False.",
@@ -62,4 +63,6 @@ def _why(probe: Event) -> tuple[str, str]:
     )
 
 
-DETECTOR = Detector("packed-rows-leak", check, __doc__, family="packing")
+DETECTOR = Detector(
+    "packed-rows-leak", check, __doc__, family="packing", needs=(Step, AttentionLeak, JoinedRows)
+)

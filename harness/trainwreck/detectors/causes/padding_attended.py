@@ -15,7 +15,9 @@ from the pad token by itself, as XLM does.
 
 from trainwreck.detectors.base import Detector, Fault, NotChecked
 from trainwreck.detectors.evidence import lines
-from trainwreck.detectors.label_counts import input_events, total
+from trainwreck.detectors.label_counts import input_events
+from trainwreck.run.events.data import Labels
+from trainwreck.run.events.progress import Step
 from trainwreck.run.model import Run
 
 MIN_TOKENS = 8
@@ -24,9 +26,9 @@ WARNING_SHARE = 0.05
 
 def check(run: Run) -> Fault | None:
     events = input_events(run)
-    if not events[0].data["library_model"]:
+    if not events[0].library_model:
         raise NotChecked("The model is not one of transformers', and may mask padding by itself.")
-    padding, tokens = total(events, "unmasked_padding"), total(events, "tokens")
+    padding, tokens = sum(event.unmasked_padding for event in events), sum(event.tokens for event in events)
     if padding < max(MIN_TOKENS, WARNING_SHARE * tokens):
         return None
     message = lines(
@@ -34,8 +36,8 @@ def check(run: Run) -> Fault | None:
         "The model gets no attention_mask, or one that is 1 on the padding.",
     )
     fix = "Pass the tokenizer's attention_mask to the model, with 0 on every pad token."
-    step = next(event.step for event in events if event.data["unmasked_padding"])
+    step = next(event.step for event in events if event.unmasked_padding)
     return Fault("warning", message, fix, step, evidence={"padding": padding, "tokens": tokens})
 
 
-DETECTOR = Detector("padding-attended", check, __doc__, family="attention")
+DETECTOR = Detector("padding-attended", check, __doc__, family="attention", needs=(Step, Labels))

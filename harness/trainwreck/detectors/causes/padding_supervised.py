@@ -14,7 +14,10 @@ token. A small share of padding gets a note.
 
 from trainwreck.detectors.base import Detector, Fault, Severity
 from trainwreck.detectors.evidence import lines
-from trainwreck.detectors.label_counts import target_events, total
+from trainwreck.detectors.label_counts import target_events
+from trainwreck.run.events.data import Labels
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Run
 
 MIN_TARGETS = 8
@@ -23,11 +26,11 @@ NOTE_SHARE, WARNING_SHARE, ERROR_SHARE = 0.01, 0.05, 0.5
 
 def check(run: Run) -> Fault | None:
     events = target_events(run)
-    padding, targets = total(events, "padding_targets"), total(events, "targets")
+    padding, targets = sum(event.padding_targets for event in events), sum(event.targets for event in events)
     share = padding / targets
     if padding < MIN_TARGETS or share < NOTE_SHARE:
         return None
-    first = next(event for event in events if event.data["padding_targets"])
+    first = next(event for event in events if event.padding_targets)
     severity: Severity = "error" if share >= ERROR_SHARE else "warning" if share >= WARNING_SHARE else "note"
     message = lines(
         f"{share:.0%} of the targets in the loss are padding: {padding:,} of the {targets:,} checked.",
@@ -35,11 +38,11 @@ def check(run: Run) -> Fault | None:
     )
     fix = (
         "Replace the pad token in the labels with -100, or let DataCollatorForSeq2Seq pad them."
-        if first.data["to_decoder"]
+        if first.to_decoder
         else "Mask the labels: labels = labels.masked_fill(attention_mask == 0, -100)."
     )
     evidence = {"share": share, "padding_targets": padding, "targets": targets}
     return Fault(severity, message, fix, first.step, evidence=evidence)
 
 
-DETECTOR = Detector("padding-supervised", check, __doc__, family="labels")
+DETECTOR = Detector("padding-supervised", check, __doc__, family="labels", needs=(Step, Settings, Labels))

@@ -14,22 +14,29 @@ round's. With `disable_dropout=False` noise can explain the rewards, and the fin
 into the model before adding the one for DPO.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked, Severity
+from trainwreck.detectors.evidence import lines
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.update import PreferenceFigures
 from trainwreck.run.model import Run
 
 MIN_GAP = 2.0  # in nats for a whole reply: beyond what half precision adds up to
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
     beta = run.settings.get("beta")
     if run.settings.get("objective") != "dpo" or not beta or run.settings.get("first_step") != 1:
-        raise NotChecked("It needs a DPOTrainer run from its first step, with a positive beta.")
-    first = next((event.data for event in run.events_of("preference") if event.step == 1), {})
-    if "rewards/chosen" not in first or first.get("reference_free"):
-        raise lack(run, "preference", "The trainer gave no rewards against a reference at the first step.")
-    gap = max(abs(first.get(name, 0.0)) for name in ("rewards/chosen", "rewards/rejected")) / beta
+        raise NotApplicable("It needs a DPOTrainer run from its first step, with a positive beta.")
+    first = next((event for event in run.events_of(PreferenceFigures) if event.step == 1), None)
+    if first is not None and first.reference_free:
+        raise NotApplicable("The trainer has no reference.")
+    if first is None or first.chosen_reward is None:
+        raise NotChecked("The trainer gave no rewards against a reference at the first step.")
+    gap = (
+        max(abs(reward) for reward in (first.chosen_reward, first.rejected_reward) if reward is not None)
+        / beta
+    )
     if not gap >= MIN_GAP:
         return None
     message = lines(
@@ -37,8 +44,10 @@ def check(run: Run) -> Fault | None:
         "So the reference is not the model that training starts from, and DPO pulls the policy towards it.",
     )
     fix = "Load ref_model from the policy's own checkpoint, and merge a supervised adapter before DPO."
-    severity: Severity = "warning" if first.get("disable_dropout", True) else "note"
+    severity: Severity = "note" if first.disable_dropout is False else "warning"
     return Fault(severity, message, fix, 1, evidence={"gap": gap})
 
 
-DETECTOR = Detector("reference-differs", check, __doc__, family="preference")
+DETECTOR = Detector(
+    "reference-differs", check, __doc__, family="preference", needs=(Step, Settings, PreferenceFigures)
+)

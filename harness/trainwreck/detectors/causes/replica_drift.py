@@ -17,9 +17,11 @@ from functools import reduce
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.evidence import lines, require_ranks
 from trainwreck.detectors.wording import counted, listed
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Run
 
 # Of a typical step's change. Unlike devices can round differently, and replicas that share nothing differ by 1.
@@ -28,15 +30,13 @@ _SYNCHRONISING = {"DistributedDataParallel", "DeepSpeedEngine"}
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    if len(run.ranks) < 2:
-        raise NotChecked("It needs two ranks or more.")
+    require_ranks(run)
     if run.settings.get("sharded"):
-        raise NotChecked("The weights are sharded, so the ranks hold no replicas.")
+        raise NotApplicable("The weights are sharded, so the ranks hold no replicas.")
     curves = [rank.curve("checksum") for rank in run.ranks]
     steps = reduce(np.intersect1d, [curve.steps[np.isfinite(curve.values)] for curve in curves])
     if not len(steps):
-        raise lack(run, "weights", "No step has finite weights on every rank.")
+        raise NotChecked("No step has finite weights on every rank.")
     checksums = np.array([curve.values[curve.steps.searchsorted(steps)] for curve in curves])
     starts = [float(checksum or 0) for checksum in run.settings["first_checksum"]]
     moved = np.sqrt(np.cumsum(np.diff(checksums[0], prepend=starts[0]) ** 2))
@@ -66,4 +66,6 @@ def check(run: Run) -> Fault | None:
     return Fault("error", message, fix, int(steps[first]), ranks[0], evidence)
 
 
-DETECTOR = Detector("replica-drift", check, __doc__, family="distributed")
+DETECTOR = Detector(
+    "replica-drift", check, __doc__, family="distributed", needs=(Step, Settings), parts=("weights",)
+)

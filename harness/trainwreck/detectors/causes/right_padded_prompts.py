@@ -12,22 +12,23 @@ models pad on the right, and are not faulted.
 **Fix.** Set `tokenizer.padding_side = "left"` before you tokenize prompts for generation.
 """
 
-from trainwreck.detectors.around_training import generate_events
 from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.evidence import generate_events
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.generation import Generation
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
     for call in generate_events(run):
-        if padded := call.data.get("right_padded"):
+        if padded := call.right_padded:
             message = (
-                f"In a call of generate, {padded:,} of {counted(call.data['prompts'], 'prompt')} ended in padding.\n"
+                f"In a call of generate, {padded:,} of {counted(call.prompts, 'prompt')} ended in padding.\n"
                 "The model continues those from a pad token, so its replies and their scores are not its true ones."
             )
             fix = 'Set tokenizer.padding_side = "left" before you tokenize the prompts.'
-            return Fault("error", message, fix, call.step, evidence=dict(call.data))
+            return Fault("error", message, fix, call.step, evidence=call.measurements())
     return None
 
 
-DETECTOR = Detector("right-padded-prompts", check, __doc__, family="evaluation")
+DETECTOR = Detector("right-padded-prompts", check, __doc__, family="evaluation", needs=(Generation,))

@@ -16,26 +16,27 @@ rank, and add the rank to the seed of a loop that draws its own batches.
 
 from collections import defaultdict
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.evidence import lines, require_ranks
 from trainwreck.detectors.wording import listed
+from trainwreck.run.events.data import RankBatch
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    if len(run.ranks) < 2:
-        raise NotChecked("It needs two ranks or more.")
+    require_ranks(run)
     digests = defaultdict(list)
-    for event in run.events_of("rank-batch"):
-        if not event.data["data_parallel"]:
-            raise NotChecked(
+    for event in run.events_of(RankBatch):
+        if not event.data_parallel:
+            raise NotApplicable(
                 "The model is not called through DDP, FSDP or DeepSpeed, so its ranks may share a batch."
             )
-        digests[event.step].append(event.data["digest"])
+        digests[event.step].append(event.digest)
     steps = [step for step, found in digests.items() if len(found) == len(run.ranks)]
     if not steps:
-        raise lack(run, "shards", "No batch was seen on every rank.")
+        raise NotChecked("No batch was seen on every rank.")
     if any(len(set(digests[step])) > 1 for step in steps):
         return None
     message = lines(
@@ -46,4 +47,6 @@ def check(run: Run) -> Fault | None:
     return Fault("warning", message, fix, steps[0], evidence={"steps": steps})
 
 
-DETECTOR = Detector("same-data-on-ranks", check, __doc__, family="distributed")
+DETECTOR = Detector(
+    "same-data-on-ranks", check, __doc__, family="distributed", needs=(Step, Settings, RankBatch)
+)

@@ -15,36 +15,41 @@ When this check passes, saving is cleared as the reason for a model that is bad 
 `Trainer.save_model` and `accelerator.get_state_dict` do. With an adapter, save the `PeftModel`, or merge it first.
 """
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.evidence import events_about
 from trainwreck.detectors.wording import counted
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.weights import Save
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    saves = run.events_of("save")
+    saves = events_about(run, Save, "No save_pretrained of the trained model was seen.")
     for save in saves:
-        found = save.data
         fix = "Save the unwrapped model's own weights, gathered from all ranks if they are sharded."
-        if found.get("misnamed"):
-            what = f"tensors have names such as {found['misnamed'][0]}, which a plain model will not load"
+        if save.misnamed:
+            what = f"tensors have names such as {save.misnamed[0]}, which a plain model will not load"
             fix = "Save the model unwrapped, or as a PeftModel that is wrapped once, or after merge_and_unload()."
-        elif found["different"]:
-            what = f"{len(found['different'])} of {counted(found['compared'], 'tensor')} checked differ from the "
-            what += f"trained ones, such as {found['different'][0]}"
-        elif found["empty"]:
-            what = f"tensors such as {found['empty'][0]} are empty"
-        elif not found["stored"]:
+        elif save.different:
+            what = f"{len(save.different)} of {counted(save.compared, 'tensor')} checked differ from the "
+            what += f"trained ones, such as {save.different[0]}"
+        elif save.empty:
+            what = f"tensors such as {save.empty[0]} are empty"
+        elif not save.stored:
             what = "there is no tensor at all"
         else:
             continue
         return Fault(
-            "error", f"In the file saved after step {save.step:,}, {what}.", fix, save.step, save.rank, found
+            "error",
+            f"In the file saved after step {save.step:,}, {what}.",
+            fix,
+            save.step,
+            save.rank,
+            save.measurements(),
         )
-    if not any(save.data["compared"] for save in saves):
-        raise lack(run, "saves", "No save_pretrained of the trained model could be compared with it.")
+    if not any(save.compared for save in saves):
+        raise NotChecked("No save_pretrained of the trained model could be compared with it.")
     return None
 
 
-DETECTOR = Detector("save-mismatch", check, __doc__, family="checkpoint")
+DETECTOR = Detector("save-mismatch", check, __doc__, family="checkpoint", needs=(Step, Save))

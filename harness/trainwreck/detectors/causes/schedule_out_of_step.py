@@ -17,16 +17,17 @@ accelerate, keep it out of `prepare`, or multiply its lengths by `accelerator.nu
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.evidence import TWO_STEPS, lines
 from trainwreck.detectors.symptoms.zero_lr import find_idle_steps
 from trainwreck.detectors.wording import counted
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.progress import End, Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.update import SchedulerPace
+from trainwreck.run.model import Run
 
 OVERRUN = 0.1  # of the steps up to the schedule's end. Rounding an epoch's steps down overruns by less.
 MIN_STEPS = 3
@@ -34,19 +35,18 @@ SPENT_RATE = 0.01  # of the peak
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    looks = [event for event in run.events_of("schedule") if event.rank == run.ranks[0].rank]
+    looks = [event for event in run.events_of(SchedulerPace) if event.rank == run.ranks[0].rank]
     if not looks:
-        raise lack(run, "schedule", "It needs two steps.")
-    if fault := _never_starts(run, looks[-1].data):
+        raise NotChecked("It needs two steps.", TWO_STEPS)
+    if fault := _never_starts(run, looks[-1]):
         return fault
     skipped = run.curve("skipped")
     applied = [event for event in looks if not skipped.at(event.step - 1)]
-    moving = [event for event in applied if event.data["advance"]]
-    if not moving or any(event.data["position"] is None or event.data["advance"] == 0 for event in applied):
-        raise NotChecked("No scheduler was seen to advance at every step.")
+    moving = [event for event in applied if event.advance]
+    if not moving or any(event.position is None or event.advance == 0 for event in applied):
+        raise NotApplicable("No scheduler was seen to advance at every step.")
     look = moving[-1]
-    advance, end = look.data["advance"], _end_of(run, look)
+    advance, end = look.advance or 0, _end_of(run, look)
     if end is None:
         return None
     steps = max(run.last_step, run.settings.get("max_steps", 0))
@@ -56,8 +56,8 @@ def check(run: Run) -> Fault | None:
     if not overruns and (run.ranks[0].ending.how == "finished" or "max_steps" in run.settings):
         return None
 
-    why, fix = _why_and_fix(run, look.data)
-    length = f" of {look.data['argument']}={look.data['length']:,}" if "length" in look.data else ""
+    why, fix = _why_and_fix(run, look)
+    length = f" of {look.argument}={look.length:,}" if look.length is not None else ""
     effect = f"The schedule{length} ends after step {end - 1:,}"
     effect += (
         f", and the run goes on to step {steps:,}."
@@ -65,20 +65,20 @@ def check(run: Run) -> Fault | None:
         else ". That is sound only if the run does too."
     )
     step = applied[0].step if advance > 1 else min(end, run.last_step)
-    evidence = {"advance": advance, "length": look.data.get("length"), "last_scheduled_step": end - 1}
+    evidence = {"advance": advance, "length": look.length, "last_scheduled_step": end - 1}
     return Fault("warning" if overruns else "note", lines(effect, why), fix, step, evidence=evidence)
 
 
-def _never_starts(run: Run, look: Mapping[str, Any]) -> Fault | None:
+def _never_starts(run: Run, look: SchedulerPace) -> Fault | None:
     rates = run.curve("learning_rate")
     taken = len(rates) - int(run.curve("skipped").values.sum())
     if (
         taken < MIN_STEPS
         or np.any(rates.values != 0)
-        or (look["advance"] and look["peak_rate"] and not _over(look))
+        or (look.advance and look.peak_rate and not _over(look))
     ):
         return None
-    if not look["peak_rate"]:
+    if not look.peak_rate:
         why, fix = "The optimizer was given a rate of 0.", "Give the optimizer a learning rate above 0."
     elif _over(look):
         why, fix = (
@@ -89,19 +89,17 @@ def _never_starts(run: Run, look: Mapping[str, Any]) -> Fault | None:
         why = "The scheduler stays at the start of its warm-up, since it is not stepped."
         fix = "Call scheduler.step() after each optimizer.step()."
     message = lines(f"The learning rate is 0 at each of the run's {counted(len(rates), 'step')}.", why)
-    return Fault("error", message, fix, int(rates.steps[0]), evidence={"advance": look["advance"] or 0})
+    return Fault("error", message, fix, int(rates.steps[0]), evidence={"advance": look.advance or 0})
 
 
-def _over(look: Mapping[str, Any]) -> bool:
-    return (look["position"] or 0) >= look.get("length", math.inf)
+def _over(look: SchedulerPace) -> bool:
+    return look.length is not None and (look.position or 0) >= look.length
 
 
-def _end_of(run: Run, look: Event) -> int | None:
+def _end_of(run: Run, look: SchedulerPace) -> int | None:
     """The first step that the schedule does not cover."""
-    if "length" in look.data:
-        return max(
-            look.step + math.ceil((look.data["length"] - look.data["position"]) / look.data["advance"]), 1
-        )
+    if look.length is not None and look.position is not None and look.advance:
+        return max(look.step + math.ceil((look.length - look.position) / look.advance), 1)
     idle = find_idle_steps(run)
     return idle[0] if idle and idle[1] == run.last_step else None
 
@@ -113,10 +111,10 @@ def _is_spent(run: Run, end: int) -> bool:
     return rate is not None and rate <= SPENT_RATE * rates.values.max()
 
 
-def _why_and_fix(run: Run, look: Mapping[str, Any]) -> tuple[str | None, str]:
-    advance, ranks = look["advance"], run.settings["world_size"]
+def _why_and_fix(run: Run, look: SchedulerPace) -> tuple[str | None, str]:
+    advance, ranks = look.advance, run.settings["world_size"]
     if advance == 1:
-        argument = look.get("argument", "the schedule's length")
+        argument = look.argument or "the schedule's length"
         return None, f"Set {argument} to the number of optimizer steps in the whole run, and not of epochs."
     pace = f"It advances {advance:,} times in each optimizer step"
     if advance == ranks:
@@ -124,8 +122,10 @@ def _why_and_fix(run: Run, look: Mapping[str, Any]) -> tuple[str | None, str]:
             f"{pace}, once for each rank, as a scheduler from accelerator.prepare does.",
             "Keep the scheduler out of accelerator.prepare, or multiply its lengths by accelerator.num_processes.",
         )
-    each = ", once for each micro-batch" if advance == look["passes"] else ""
+    each = ", once for each micro-batch" if advance == look.passes else ""
     return f"{pace}{each}.", "Call scheduler.step() once, and only where optimizer.step() is called."
 
 
-DETECTOR = Detector("schedule-out-of-step", check, __doc__, family="optimizer")
+DETECTOR = Detector(
+    "schedule-out-of-step", check, __doc__, family="optimizer", needs=(Step, Settings, SchedulerPace, End)
+)

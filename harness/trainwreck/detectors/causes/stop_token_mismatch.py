@@ -15,73 +15,81 @@ a config with another end-of-sequence id than its tokenizer's gets a note, until
 make it the tokenizer's `eos_token`.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import asdict
 
-from trainwreck.detectors.around_training import required_events
 from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.evidence import events_about, lines
 from trainwreck.detectors.wording import listed
-from trainwreck.run.model import Event, Run
+from trainwreck.run.events.generation import Generation, SpecialToken, TextEndings
+from trainwreck.run.events.weights import Save
+from trainwreck.run.model import Run
 
 MIN_TEXTS, MIN_SHARE = 2, 0.6
 
 
 def check(run: Run) -> Fault | None:
-    calls = [call for call in run.events_of("generate") if "overran" in call.data]
+    calls = [call for call in run.events_of(Generation) if call.overran is not None]
     if not calls:
-        required_events(
-            run, "terminator", "terminator", "No causal model was seen with its tokenizer and labels."
-        )
-    overrun = next((call for call in calls if _overran(call.data)), None)
+        events_about(run, TextEndings, "No causal model was seen with its tokenizer and labels.")
+    overrun = next((call for call in calls if _overran(call)), None)
     return _taught(run, overrun) or (_seen(overrun) if overrun else None)
 
 
-def _overran(found: Mapping[str, Any]) -> bool:
-    return 2 * found["overran"] >= found["replies"] and not found["own_stopping"]
+def _overran(found: Generation) -> bool:
+    return 2 * (found.overran or 0) >= found.replies and not found.own_stopping
 
 
-def _taught(run: Run, overrun: Event | None) -> Fault | None:
-    events = run.events_of("terminator")
+def _taught(run: Run, overrun: Generation | None) -> Fault | None:
+    events = run.events_of(TextEndings)
     if not events:
         return None
-    found = dict(max(events, key=lambda event: event.data["texts"]).data)
-    if found["ended"] < max(MIN_TEXTS, MIN_SHARE * found["texts"]):
+    found = max(events, key=lambda event: event.texts)
+    token = found.token
+    if token is None or found.ended < max(MIN_TEXTS, MIN_SHARE * found.texts):
         return None
-    later = [*run.events_of("save"), *run.events_of("generate")]
-    if not overrun and any(
-        found["id"] in e.data.get("stop_ids", ()) or e.data.get("own_stopping") for e in later
-    ):
+    stops_later = any(token.id in save.stop_ids for save in run.events_of(Save)) or any(
+        token.id in call.stop_ids or call.own_stopping for call in run.events_of(Generation)
+    )
+    if stops_later and not overrun:
         return None
     message = lines(
-        f"The model is taught to end with {found['text']} (id {found['id']}), but {_stops(found)}.",
-        f"{found['ended']:,} of the first {found['texts']:,} training texts end with that token.",
-        _overrun_line(overrun.data) if overrun else None,
+        f"The model is taught to end with {token.text} (id {token.id}), but {_stops(found)}.",
+        f"{found.ended:,} of the first {found.texts:,} training texts end with that token.",
+        _overrun_line(overrun) if overrun else None,
     )
-    doubtful = found["is_eos"] and not found["pretrained"] and not overrun
-    return Fault("note" if doubtful else "warning", message, _fix(found), events[0].step, evidence=found)
+    doubtful = found.is_eos and not found.pretrained and not overrun
+    return Fault(
+        "note" if doubtful else "warning",
+        message,
+        _fix(token),
+        events[0].step,
+        evidence=found.measurements() | asdict(token),
+    )
 
 
-def _seen(call: Event) -> Fault:
-    token = call.data["terminator"]
+def _seen(call: Generation) -> Fault | None:
+    if (token := call.terminator) is None:
+        return None
     message = lines(
-        f"The model ends its turn with {token['text']} (id {token['id']}), but {_stops(call.data)}.",
-        _overrun_line(call.data),
+        f"The model ends its turn with {token.text} (id {token.id}), but {_stops(call)}.",
+        _overrun_line(call),
     )
-    return Fault("warning", message, _fix(token), call.step, evidence=dict(call.data))
+    return Fault("warning", message, _fix(token), call.step, evidence=call.measurements())
 
 
-def _stops(found: Mapping[str, Any]) -> str:
-    ids = found["stop_ids"]
+def _stops(found: Generation | TextEndings) -> str:
+    ids = found.stop_ids
     return f"generate stops only on {listed('id', ids)}" if ids else "generate has no stop id"
 
 
-def _overrun_line(found: Mapping[str, Any]) -> str:
-    return f"In a call of generate, {found['overran']:,} of {found['replies']:,} replies went on after it."
+def _overrun_line(found: Generation) -> str:
+    return f"In a call of generate, {found.overran:,} of {found.replies:,} replies went on after it."
 
 
-def _fix(token: Mapping[str, Any]) -> str:
-    return f"Add {token['id']} to model.generation_config.eos_token_id, and save the model with that config."
+def _fix(token: SpecialToken) -> str:
+    return f"Add {token.id} to model.generation_config.eos_token_id, and save the model with that config."
 
 
-DETECTOR = Detector("stop-token-mismatch", check, __doc__, family="tokenizer")
+DETECTOR = Detector(
+    "stop-token-mismatch", check, __doc__, family="tokenizer", needs=(TextEndings, Generation, Save)
+)

@@ -11,8 +11,11 @@ gets a note. It cannot tell where the unknown token is also the pad token or EOS
 **Fix.** Use a model whose tokenizer covers the text, or add the missing tokens and train their embeddings.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.label_counts import input_events, total
+from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.label_counts import input_events, require_tokenizer
+from trainwreck.run.events.data import Labels
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Run
 
 MIN_TOKENS = 16
@@ -21,18 +24,17 @@ NOTE_SHARE, WARNING_SHARE = 0.05, 0.25
 
 def check(run: Run) -> Fault | None:
     events = input_events(run)
-    if "padding_side" not in run.settings:
-        raise NotChecked("No tokenizer was seen.")
-    unknown, tokens = total(events, "unknown_tokens"), total(events, "tokens")
+    require_tokenizer(run)
+    unknown, tokens = sum(event.unknown_tokens for event in events), sum(event.tokens for event in events)
     if unknown < max(MIN_TOKENS, NOTE_SHARE * tokens):
         return None
     share = unknown / tokens
     message = f"{share:.0%} of the {tokens:,} input tokens checked are the tokenizer's unknown token."
     fix = "Decode a row to see what is lost. Then use a tokenizer that covers this text, or add the missing tokens."
-    step = next(event.step for event in events if event.data["unknown_tokens"])
+    step = next(event.step for event in events if event.unknown_tokens)
     return Fault(
         "warning" if share >= WARNING_SHARE else "note", message, fix, step, evidence={"share": share}
     )
 
 
-DETECTOR = Detector("unknown-tokens", check, __doc__, family="tokenizer")
+DETECTOR = Detector("unknown-tokens", check, __doc__, family="tokenizer", needs=(Step, Settings, Labels))

@@ -14,11 +14,13 @@ turn. New rows that were drawn at random are not recognised.
 the base model was pretrained on.
 """
 
-from typing import Any
+from dataclasses import asdict
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, lines, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.wording import quoted
+from trainwreck.run.events.data import OutputRow, OutputRows
+from trainwreck.run.events.progress import Step
 from trainwreck.run.model import Run
 
 MAX_DISTANCE = 0.1  # as a share of a usual row's distance from the mean
@@ -27,20 +29,15 @@ _LIKE = {"to_nearest": "another token's", "to_mean": "the mean of all rows", "to
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    events = sorted(run.events_of("output-rows"), key=lambda event: (event.step, event.rank))
+    events = run.events_of(OutputRows)
     if not events:
-        raise lack(run, "output-rows", "The model is not taught to write text.")
+        raise NotApplicable("The model is not taught to write text.")
     for event in events:
-        tokens = [
-            token for token in event.data.get("tokens", ()) if float(token[_closest(token)]) < MAX_DISTANCE
-        ]
+        tokens = [token for token in event.tokens if getattr(token, _closest(token)) < MAX_DISTANCE]
         if not tokens:
             continue
-        head, ids = event.data["module"], [token["id"] for token in tokens]
-        names = [
-            f"{quoted(t['name'])} (id {t['id']})" if t.get("name") else f"token {t['id']}" for t in tokens
-        ]
+        head, ids = event.module, [token.id for token in tokens]
+        names = [f"{quoted(t.name)} (id {t.id})" if t.name else f"token {t.id}" for t in tokens]
         message = lines(
             f"The model is asked to write {', '.join(names)}, which pretraining never taught it.",
             f"The row of {names[0]} in {head} is almost {_LIKE[_closest(tokens[0])]}, and {head} is frozen.",
@@ -49,12 +46,14 @@ def check(run: Run) -> Fault | None:
             f"Train those rows: modules_to_save=['{head}'] or trainable_token_indices={{'{head}': {ids}}} in "
             "LoraConfig. Or use only tokens that the base model knows."
         )
-        return Fault("error", message, fix, event.step, evidence={"module": head, "tokens": tokens})
+        return Fault(
+            "error", message, fix, event.step, evidence={"module": head, "tokens": list(map(asdict, tokens))}
+        )
     return None
 
 
-def _closest(token: dict[str, Any]) -> str:
-    return min(_LIKE, key=lambda name: float(token[name]))
+def _closest(token: OutputRow) -> str:
+    return min(_LIKE, key=lambda name: getattr(token, name))
 
 
-DETECTOR = Detector("untrained-tokens-frozen", check, __doc__, family="tokenizer")
+DETECTOR = Detector("untrained-tokens-frozen", check, __doc__, family="tokenizer", needs=(Step, OutputRows))

@@ -13,26 +13,24 @@ that drops only some is not reported. It is not checked under DeepSpeed.
 **Fix.** Keep the order `backward()`, `step()`, `zero_grad()`, and clip to a positive norm.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lack, require_recording
+from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.evidence import TWO_STEPS
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.update import Update
 from trainwreck.run.model import Run
 
 MAX_TOO_COARSE = 0.25  # beyond this, rounding can explain weights that do not move
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    events = [event for event in run.events_of("update") if event.rank == run.ranks[0].rank]
-    looks = [event.data for event in events if event.data["cleared"] or _should_move(event.data)]
+    events = [event for event in run.events_of(Update) if event.rank == run.ranks[0].rank]
+    looks = [event for event in events if event.cleared or _should_move(event)]
     if not looks:
-        raise lack(
-            run, "update", "It needs two steps, and an update that is large enough to show in the weights."
+        raise NotChecked(
+            "It needs two steps, and an update that is large enough to show in the weights.", TWO_STEPS
         )
-    step = looks[0]["of_step"]
-    if all(look["cleared"] for look in looks):
+    step = looks[0].of_step
+    if all(look.cleared for look in looks):
         return Fault(
             "error",
             "The backward pass made a gradient, but it was gone or zero by the time the optimizer stepped.",
@@ -40,10 +38,10 @@ def check(run: Run) -> Fault | None:
             step,
             evidence={"reason": "cleared"},
         )
-    if all(look.get("unchanged") == 1 for look in looks):
+    if all(look.movement and look.movement.unchanged == 1 for look in looks):
         return Fault(
             "error",
-            f"The optimizer stepped with a gradient and a rate of {looks[0]['rate']:.3g}, yet at the next step "
+            f"The optimizer stepped with a gradient and a rate of {looks[0].rate:.3g}, yet at the next step "
             "every sampled weight was as before.",
             "Look for code that restores the weights in each step, such as load_state_dict or a swap with an average.",
             step,
@@ -52,8 +50,9 @@ def check(run: Run) -> Fault | None:
     return None
 
 
-def _should_move(look: Mapping[str, Any]) -> bool:
-    return look.get("too_coarse_now", 1) <= MAX_TOO_COARSE
+def _should_move(look: Update) -> bool:
+    share = look.movement.too_coarse_now if look.movement else None
+    return share is not None and share <= MAX_TOO_COARSE
 
 
-DETECTOR = Detector("update-not-applied", check, __doc__, family="optimizer")
+DETECTOR = Detector("update-not-applied", check, __doc__, family="optimizer", needs=(Step, Update))

@@ -17,9 +17,11 @@ DeepSpeed.
 short, train a float32 adapter, or use an optimizer with stochastic rounding or Kahan summation.
 """
 
-from trainwreck.detectors.base import Detector, Fault, Severity
-from trainwreck.detectors.evidence import lack, lines, require_recording
-from trainwreck.run.model import Event, Run
+from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
+from trainwreck.detectors.evidence import TWO_STEPS, lines
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.update import Movement, Update
+from trainwreck.run.model import Run
 
 WARNING_SHARE = 0.5
 NOTE_SHARE = 0.1
@@ -27,40 +29,41 @@ _HALF = ("bfloat16", "float16")
 
 
 def check(run: Run) -> Fault | None:
-    require_recording(run)
-    looks = [event for event in run.events_of("update") if "unchanged" in event.data]
+    looks = [(event, event.movement) for event in run.events_of(Update) if event.movement]
     if not looks:
-        raise lack(run, "update", "It needs two steps, and a gradient for a weight that the optimizer holds.")
-    predicted = [event for event in looks if "too_coarse" in event.data]
+        raise NotChecked(
+            "It needs two steps, and a gradient for a weight that the optimizer holds.", TWO_STEPS
+        )
+    predicted = [(moved.too_coarse, event, moved) for event, moved in looks if moved.too_coarse is not None]
     if not predicted:
         return _of_an_unknown_rule(looks)
     # The mildest look, since a rate that is set by hand shows its peak only when it gets there.
-    mildest = min(predicted, key=lambda event: event.data["too_coarse"]).data
-    share, dtype, rate = mildest["too_coarse"], mildest["dtype"], mildest["peak_rate"]
+    share, _, mildest = min(predicted, key=lambda look: look[0])
+    dtype, rate = mildest.dtype, mildest.peak_rate
     if share < NOTE_SHARE:
         return None
-    hottest = max(reversed(predicted), key=lambda event: event.data["rate"]).data
+    _, hottest, moved = max(reversed(predicted), key=lambda look: look[1].rate)
     message = lines(
         f"The optimizer updates {dtype} weights, and {share:.0%} of them are too coarse to hold a typical step "
         f"at the peak rate of {rate:g}.",
-        f"Step {hottest['of_step']:,}, at a rate of {hottest['rate']:.3g}, left {hottest['unchanged']:.0%} of the "
+        f"Step {hottest.of_step:,}, at a rate of {hottest.rate:.3g}, left {moved.unchanged:.0%} of the "
         "values that had a gradient unchanged.",
     )
-    evidence = {"dtype": dtype, "too_coarse": share, "peak_rate": rate, "unchanged": hottest["unchanged"]}
+    evidence = {"dtype": dtype, "too_coarse": share, "peak_rate": rate, "unchanged": moved.unchanged}
     severity: Severity = "warning" if share >= WARNING_SHARE else "note"
-    return Fault(severity, message, _fix(dtype), looks[0].data["of_step"], evidence=evidence)
+    return Fault(severity, message, _fix(dtype), looks[0][0].of_step, evidence=evidence)
 
 
-def _of_an_unknown_rule(looks: list[Event]) -> Fault | None:
-    best = min(looks, key=lambda event: event.data["unchanged"]).data
-    if best["dtype"] not in _HALF or best["unchanged"] < WARNING_SHARE or not best["rate"]:
+def _of_an_unknown_rule(looks: list[tuple[Update, Movement]]) -> Fault | None:
+    update, best = min(looks, key=lambda look: look[1].unchanged)
+    if best.dtype not in _HALF or best.unchanged < WARNING_SHARE or not update.rate:
         return None
     message = lines(
-        f"Each step that was looked at left {best['unchanged']:.0%} or more of the {best['dtype']} weights unchanged.",
+        f"Each step that was looked at left {best.unchanged:.0%} or more of the {best.dtype} weights unchanged.",
         "That is harmless in a warm-up, or if the optimizer rounds stochastically or carries the remainder.",
     )
-    evidence = {"dtype": best["dtype"], "unchanged": best["unchanged"]}
-    return Fault("note", message, _fix(best["dtype"]), looks[0].data["of_step"], evidence=evidence)
+    evidence = {"dtype": best.dtype, "unchanged": best.unchanged}
+    return Fault("note", message, _fix(best.dtype), looks[0][0].of_step, evidence=evidence)
 
 
 def _fix(dtype: str) -> str:
@@ -69,4 +72,4 @@ def _fix(dtype: str) -> str:
     return "Load the model with dtype=torch.float32, and keep bf16=True or autocast for the arithmetic."
 
 
-DETECTOR = Detector("updates-round-away", check, __doc__, family="precision")
+DETECTOR = Detector("updates-round-away", check, __doc__, family="precision", needs=(Step, Update))

@@ -14,19 +14,20 @@ for. A new head is not known for a model that was loaded before `trainwreck.watc
 **Fix.** Give `LoraConfig` the `task_type`, and list every other new or trained layer in `modules_to_save`.
 """
 
-from trainwreck.detectors.around_training import adapter_event, some_of
 from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.evidence import adapter_event, lines
+from trainwreck.detectors.wording import some_of
+from trainwreck.run.events.weights import Adapter, Merge, Save
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
     event = adapter_event(run)
-    fresh, trained = event.data["fresh_unsaved"], event.data["trained_unsaved"]
+    fresh, trained = event.fresh_unsaved, event.trained_unsaved
     if not fresh and not trained:
         return None
-    merged = any(merge.data["unloaded_trained"] for merge in run.events_of("merge"))
-    if merged and not any(save.data.get("adapter") for save in run.events_of("save")):
+    merged = any(merge.unloaded_trained for merge in run.events_of(Merge))
+    if merged and not any(save.adapter for save in run.events_of(Save)):
         return None
     message = lines(
         "The saved adapter will not give this model back.",
@@ -43,4 +44,6 @@ def check(run: Run) -> Fault | None:
     return Fault("warning", message, fix, event.step, evidence=evidence)
 
 
-DETECTOR = Detector("weights-left-out-of-adapter", check, __doc__, family="adapter")
+DETECTOR = Detector(
+    "weights-left-out-of-adapter", check, __doc__, family="adapter", needs=(Adapter, Merge, Save)
+)

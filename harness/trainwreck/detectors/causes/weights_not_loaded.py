@@ -14,49 +14,45 @@ a pretrained body is no finding, and nor is a failed load that the script repeat
 so that no name has `module.` or `_orig_mod.` in it, and merge an adapter before saving the whole model.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
-from trainwreck.detectors.around_training import required_events
 from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.evidence import events_about, lines
+from trainwreck.run.events.weights import Load
 from trainwreck.run.model import Run
 
 _WRAPPED_TWICE = "base_model.model.base_model.model."
 
 
 def check(run: Run) -> Fault | None:
-    loads = required_events(run, "load", "loads", "No weights were seen being loaded.")
-    made_up_for = {(load.rank, load.data.get("makes_up_for")) for load in loads}
+    loads = events_about(run, Load, "No weights were seen being loaded.")
+    made_up_for = {(load.rank, load.makes_up_for) for load in loads}
     for load in loads:
-        found = dict(load.data)
-        if found["lost"] and (load.rank, found["number"]) not in made_up_for:
-            return Fault("error", _message(found), _fix(found), load.step, evidence=found)
+        if load.lost and (load.rank, load.number) not in made_up_for:
+            return Fault("error", _message(load), _fix(load), load.step, evidence=load.measurements())
     for load in loads:
-        if load.data.get("inert"):
+        if load.inert:
             message = "The adapter that was loaded does nothing: every lora_B weight is still zero."
             fix = "Save the adapter after training, from the model that was trained, and load that folder."
-            return Fault("warning", message, fix, load.step, evidence=dict(load.data))
+            return Fault("warning", message, fix, load.step, evidence=load.measurements())
     return None
 
 
-def _message(found: Mapping[str, Any]) -> str:
-    is_adapter = found["loader"] == "adapter" or "lora_" in found["in_model"]
+def _message(found: Load) -> str:
+    is_adapter = found.loader == "adapter" or "lora_" in (found.in_model or "")
     return lines(
-        f"{found['lost']:,} of {found['expected']:,} {'adapter ' * is_adapter}weights were not loaded, "
+        f"{found.lost:,} of {found.expected:,} {'adapter ' * is_adapter}weights were not loaded, "
         "and keep the values that they had before.",
-        f"The model has {found['in_model']}",
-        f"The file has {found['in_file']}" if found["in_file"] else "The file has nothing in its place.",
+        f"The model has {found.in_model}",
+        f"The file has {found.in_file}" if found.in_file else "The file has nothing in its place.",
     )
 
 
-def _fix(found: Mapping[str, Any]) -> str:
-    in_model, in_file = found["in_model"], found["in_file"] or ""
+def _fix(found: Load) -> str:
+    in_model, in_file = found.in_model or "", found.in_file or ""
     if in_model.startswith(_WRAPPED_TWICE):
         return "Give PeftModel.from_pretrained the plain base model: do not call get_peft_model on it first."
     if in_file.startswith(_WRAPPED_TWICE):
         return "The saved model was wrapped twice. Wrap it once, or take one base_model.model. off each key."
-    if found["loader"] == "adapter":
+    if found.loader == "adapter":
         return "Load the base model with the class that the adapter was trained on, and wrap it in nothing."
     if ".base_layer." in in_file:
         return "The model was saved with its adapter inside. Save the PeftModel, or call merge_and_unload() first."
@@ -67,4 +63,4 @@ def _fix(found: Mapping[str, Any]) -> str:
     )
 
 
-DETECTOR = Detector("weights-not-loaded", check, __doc__, family="adapter")
+DETECTOR = Detector("weights-not-loaded", check, __doc__, family="adapter", needs=(Load,))

@@ -3,10 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.detectors.base import NotChecked
+from trainwreck.detectors.base import NotApplicable, NotChecked
 from trainwreck.detectors.symptoms.stats import median
+from trainwreck.run.events.progress import Log, Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Floats, Run, Series
 
+CURVES = (Step, Log, Settings)  # the evidence of every symptom
+TRAIN_ON = "Train for longer, or log more often."
 MIN_RECORDS = 8  # fewer can show a fault, but cannot clear a run of one
 SCALER_HALVINGS = 16  # a GradScaler starts at 2**16 and skips a step for each halving
 ROUNDS_TO_ZERO = 1e-3  # Trainer logs four decimals: a loss this small is about to read 0.0
@@ -32,9 +36,9 @@ def positive(series: Series) -> Series:
 
 def need(series: Series, what: str, count: int = MIN_RECORDS) -> Series:
     if not len(series):
-        raise NotChecked(f"the run has no usable record of the {what}")
+        raise NotChecked(f"the run has no usable record of the {what}", f"Log the {what}.")
     if len(series) < count:
-        raise NotChecked(f"needs {count} records of the {what}, and the run has {len(series)}")
+        raise NotChecked(f"needs {count} records of the {what}, and the run has {len(series)}", TRAIN_ON)
     return series
 
 
@@ -62,13 +66,23 @@ def is_policy_run(run: Run) -> bool:
     return bool(len(moved) and loss[0] == 0 and moved[0] <= ROUNDS_TO_ZERO)
 
 
+def require_one_objective(run: Run) -> None:
+    if run.settings.get("adversarial"):
+        raise NotApplicable("the loss and the gradient follow another model that is trained at the same time")
+
+
+def require_falling_loss(run: Run) -> None:
+    require_one_objective(run)
+    if is_policy_run(run):
+        raise NotApplicable("the level of a policy-gradient loss does not tell how training goes")
+
+
 def training_loss(run: Run, count: int = MIN_RECORDS) -> Series:
     """The records of a loss for which lower is better and ratios have a meaning."""
-    if is_policy_run(run):
-        raise NotChecked("the level of a policy-gradient loss does not tell how training goes")
+    require_falling_loss(run)
     loss = finite(run.curve("loss"))
     if np.count_nonzero(loss.values < 0) > NEGATIVE_SHARE * len(loss):
-        raise NotChecked("the loss takes negative values, so its ratios have no meaning")
+        raise NotApplicable("the loss takes negative values, so its ratios have no meaning")
     return need(positive(loss), "training loss", count)
 
 

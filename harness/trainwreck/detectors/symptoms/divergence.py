@@ -30,6 +30,7 @@ import numpy as np
 
 from trainwreck.detectors.base import Detector, Fault
 from trainwreck.detectors.symptoms.curves import (
+    CURVES,
     MIN_RECORDS,
     figure,
     interval,
@@ -167,4 +168,4 @@ def _evaluation_change(run: Run, step: int) -> tuple[float, float] | None:
     return float(before.values.min()), float(evaluation.values[-1])
 
 
-DETECTOR = Detector(NAME, check, page=__doc__)
+DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES)

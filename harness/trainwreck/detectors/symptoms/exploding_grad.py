@@ -30,7 +30,16 @@ import math
 import numpy as np
 
 from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.symptoms.curves import figure, is_policy_run, need, positive, starting_level, where
+from trainwreck.detectors.symptoms.curves import (
+    CURVES,
+    figure,
+    is_policy_run,
+    need,
+    positive,
+    require_one_objective,
+    starting_level,
+    where,
+)
 from trainwreck.detectors.symptoms.stats import fall, in_blocks, median, quantile, tail_limit, trailing_median
 from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Run, Series
@@ -50,6 +59,7 @@ NORM_OVER_LOSS = 10_000
 
 
 def check(run: Run) -> Fault | None:
+    require_one_objective(run)
     norms = positive(run.curve("grad_norm"))
     if len(norms) > MIN_BEFORE and (fault := _bursts(run, norms) or _growth(run, norms) or _size(run, norms)):
         return fault
@@ -115,4 +125,4 @@ def _size(run: Run, norms: Series) -> Fault | None:
     return symptom(NAME, run, "warning", step, lines, {"median_grad_norm": norm, "loss": start})
 
 
-DETECTOR = Detector(NAME, check, page=__doc__)
+DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES, parts=("gradients",))

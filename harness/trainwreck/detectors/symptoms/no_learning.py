@@ -32,8 +32,10 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
 from trainwreck.detectors.symptoms.curves import (
+    CURVES,
+    TRAIN_ON,
     evaluation_losses,
     figure,
     finite,
@@ -41,6 +43,7 @@ from trainwreck.detectors.symptoms.curves import (
     is_policy_run,
     need,
     positive,
+    require_one_objective,
     training_loss,
 )
 from trainwreck.detectors.symptoms.divergence import find_climb
@@ -66,6 +69,7 @@ PREFERENCE_START = math.log(2)
 
 
 def check(run: Run) -> Fault | None:
+    require_one_objective(run)
     policy = is_policy_run(run)
     curve = need(finite(run.curve("reward")), "reward") if policy else training_loss(run)
     costs = -curve.values if policy else curve.values
@@ -74,7 +78,7 @@ def check(run: Run) -> Fault | None:
     if _improved(Series(curve.steps, costs), least) or _evaluation_improved(run):
         return None
     if find_idle_steps(run) or (not policy and find_climb(run, curve)):
-        raise NotChecked("the lack of progress is reported as zero-lr or divergence")
+        raise NotApplicable("the lack of progress is reported as zero-lr or divergence")
     still = _stands_still(run, curve)
     if not still:
         _require_a_fair_chance(run, curve)
@@ -86,7 +90,7 @@ def check(run: Run) -> Fault | None:
         steady = drop <= DOUBT * error and max(drop, 0) + SIGMAS * error <= SHORT_RUN_PRECISION * scale
         flat = steady and abs(scale - PREFERENCE_START) > MIN_GAIN
     if not (flat or still):
-        raise NotChecked("the curve is too short or too noisy to show whether it improves")
+        raise NotChecked("the curve is too short or too noisy to show whether it improves", TRAIN_ON)
     third, name = len(curve) // 3, "reward" if policy else "loss"
     start, end = median(curve.values[:third]), median(curve.values[-third:])
     lines = [
@@ -131,17 +135,17 @@ def _evaluation_improved(run: Run) -> bool:
 def _require_a_fair_chance(run: Run, curve: Series) -> None:
     steps = run.last_step
     if steps < SHORT_RUN and not _is_long(run, curve):
-        raise NotChecked(f"{steps:,} steps are too few to expect progress")
+        raise NotChecked(f"{steps:,} steps are too few to expect progress", TRAIN_ON)
     if _starts_late(run, curve):
         raise NotChecked("the log starts in the middle of training, so this may be a plateau after learning")
     if _is_early(run) and steps < ENOUGH_OF_ANY_PLAN:
-        raise NotChecked("the run is still early in its plan")
+        raise NotChecked("the run is still early in its plan", TRAIN_ON)
     rates = finite(run.curve("learning_rate")).values
     rising = len(rates) > 1 and rates[-1] > rates[:-1].max()
     if rising or steps <= (run.settings.get("warmup_steps") or 0):
         rate_sum = rates.mean() * steps if len(rates) else 0
         if steps < ENOUGH_OF_ANY_PLAN or rate_sum < MIN_RATE_SUM:
-            raise NotChecked("the run is still warming up")
+            raise NotChecked("the run is still warming up", TRAIN_ON)
 
 
 def _is_early(run: Run) -> bool:
@@ -155,4 +159,4 @@ def _starts_late(run: Run, curve: Series) -> bool:
     return bool(curve.steps[0] > max(3 * interval(curve), EARLY_RECORD, curve.steps[-1] / 20))
 
 
-DETECTOR = Detector(NAME, check, page=__doc__)
+DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES)

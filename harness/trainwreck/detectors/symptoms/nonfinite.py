@@ -29,7 +29,7 @@ import math
 import numpy as np
 
 from trainwreck.detectors.base import Detector, Fault, Severity
-from trainwreck.detectors.symptoms.curves import SCALER_HALVINGS, evaluation_losses, interval, need
+from trainwreck.detectors.symptoms.curves import CURVES, SCALER_HALVINGS, evaluation_losses, interval, need
 from trainwreck.detectors.symptoms.stats import final_streak
 from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Ints, Run, Series
@@ -112,4 +112,4 @@ def _fault(run: Run, name: str, what: str, severity: Severity, more: list[str]) 
     return symptom(NAME, run, severity, step, lines + more, evidence)
 
 
-DETECTOR = Detector(NAME, check, page=__doc__)
+DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES)

@@ -24,15 +24,16 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
 from trainwreck.detectors.symptoms.curves import (
+    CURVES,
     MIN_RECORDS,
     evaluation_losses,
     figure,
-    is_policy_run,
     need,
     on_log_scale,
     positive,
+    require_falling_loss,
 )
 from trainwreck.detectors.symptoms.divergence import find_climb
 from trainwreck.detectors.symptoms.stats import in_blocks, median, noise
@@ -47,8 +48,9 @@ BLOCKS = 16
 
 
 def check(run: Run) -> Fault | None:
-    if is_policy_run(run):
-        raise NotChecked("the level of a policy-gradient loss does not tell how training goes")
+    require_falling_loss(run)
+    if not evaluation_losses(run):
+        raise NotApplicable("the run has no usable record of the evaluation loss")
     curves = {name: positive(series) for name, series in evaluation_losses(run).items()}
     longest = need(
         max(curves.values(), key=len, default=run.curve("eval_loss")), "evaluation loss", MIN_EVALUATIONS
@@ -94,7 +96,7 @@ def _fault(run: Run, loss: Series, name: str, evaluation: Series, best: int) -> 
         lines.append("There is no training loss beside it, so this may also be divergence.")
         return symptom(NAME, run, "warning", step, lines, evidence)
     if find_climb(run, loss):
-        raise NotChecked("the training loss rises too, which is reported as divergence")
+        raise NotApplicable("the training loss rises too, which is reported as divergence")
     reach = max((stop - split) // 4, 1)
     then, now = (
         median(loss.values[max(split - reach, 0) : max(split, 1)]),
@@ -106,4 +108,4 @@ def _fault(run: Run, loss: Series, name: str, evaluation: Series, best: int) -> 
     return symptom(NAME, run, "warning", step, lines, evidence | {"loss_at_best": then, "final_loss": now})
 
 
-DETECTOR = Detector(NAME, check, page=__doc__)
+DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES)

@@ -30,8 +30,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.symptoms.curves import MIN_RECORDS, figure, on_log_scale, positive, training_loss
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.symptoms.curves import (
+    CURVES,
+    MIN_RECORDS,
+    figure,
+    on_log_scale,
+    positive,
+    training_loss,
+)
 from trainwreck.detectors.symptoms.divergence import find_climb
 from trainwreck.detectors.symptoms.stats import median, noise, tail_limit, trailing_median
 from trainwreck.detectors.symptoms.suspects import symptom
@@ -66,7 +73,7 @@ def check(run: Run) -> Fault | None:
     if climb := find_climb(run, loss):
         spikes = [spike for spike in spikes if spike.back_at < math.inf]
         if not spikes:
-            raise NotChecked(f"the rise from step {climb.step:,} is reported as divergence")
+            raise NotApplicable(f"the rise from step {climb.step:,} is reported as divergence")
     return _fault(run, loss, spikes)
 
 
@@ -161,4 +168,4 @@ def _fault(run: Run, loss: Series, spikes: list[Spike]) -> Fault:
     return symptom(NAME, run, "warning", first.step, lines, evidence)
 
 
-DETECTOR = Detector(NAME, check, page=__doc__)
+DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES)

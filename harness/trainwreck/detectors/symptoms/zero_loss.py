@@ -24,8 +24,16 @@ NaN. If the zero is real, stop earlier, and make sure that the answer is not in 
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked, Severity
-from trainwreck.detectors.symptoms.curves import ROUNDS_TO_ZERO, figure, finite, is_policy_run, need
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, Severity
+from trainwreck.detectors.symptoms.curves import (
+    CURVES,
+    ROUNDS_TO_ZERO,
+    figure,
+    finite,
+    is_policy_run,
+    need,
+    require_one_objective,
+)
 from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Run
 
@@ -35,8 +43,9 @@ MOSTLY = 0.5
 
 
 def check(run: Run) -> Fault | None:
+    require_one_objective(run)
     if is_policy_run(run):
-        raise NotChecked("a policy-gradient loss is zero by construction")
+        raise NotApplicable("a policy-gradient loss is zero by construction")
     loss = finite(run.curve("loss"))
     zero = loss.values == 0
     if not zero.any():
@@ -60,4 +69,4 @@ def check(run: Run) -> Fault | None:
     return symptom(NAME, run, severity, step, lines, {"zero_records": count, "records": len(loss)})
 
 
-DETECTOR = Detector(NAME, check, page=__doc__)
+DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES)

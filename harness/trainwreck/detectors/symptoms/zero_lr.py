@@ -23,7 +23,7 @@ finished run, load the weights and start a new schedule, instead of resuming.
 import numpy as np
 
 from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.symptoms.curves import MIN_RECORDS, SCALER_HALVINGS, finite, need, where
+from trainwreck.detectors.symptoms.curves import CURVES, MIN_RECORDS, SCALER_HALVINGS, finite, need, where
 from trainwreck.detectors.symptoms.stats import fall, streaks
 from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Run, Series
@@ -78,4 +78,4 @@ def _falls(loss: Series, first: int, last: int) -> bool:
     return drop > SIGMAS * error
 
 
-DETECTOR = Detector(NAME, check, page=__doc__)
+DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES)

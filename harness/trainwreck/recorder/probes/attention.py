@@ -14,6 +14,7 @@ from trainwreck.recorder.observers.data.joins import find_joins, has_masked_prom
 from trainwreck.recorder.observers.data.targets import Grid, TargetsObserver, TokenTargets
 from trainwreck.recorder.probes.replay import pieces, run_again, sandbox, script_changes_inputs
 from trainwreck.recorder.subject import unwrap
+from trainwreck.run.events.probes import AttentionLeak, JoinedRows
 
 LAST_STEP = 4  # a run with nothing to probe by then is left alone
 MAX_MICRO_BATCHES = 16
@@ -25,14 +26,7 @@ _EXAMPLE_COLUMNS = {"messages", "conversations", "prompt"}
 class AttentionObserver(TargetsObserver):
     """Makes at most four forward passes in a run, with no gradient.
 
-    Writes `attention` at most once for each `source`: `future`, where the later tokens of a sequence were
-    changed, and `other-row`, where the rows before a join were. `leak` is how far that moved the positions which
-    should not notice, and `noise` how far it moved other sequences, both as a share of the changed positions'
-    own move. `exact` is false in half precision and for quantized weights. `future` has `predicts_next`.
-    `other-row` has the `shown_by` of the join (`positions`, `trainer` or `tokens`), and `has_mask`.
-
-    Writes `joined-rows` once, where sequences hold several rows: `shown_by`, and `examples`, which is false for
-    plain text. Plain text is probed only where its positions restart.
+    Writes `AttentionLeak` at most once for each source, and `JoinedRows` once where sequences hold several rows.
     """
 
     part = "attention"
@@ -66,7 +60,7 @@ class AttentionObserver(TargetsObserver):
                 continue
             columns = getattr(self.run.source and self.run.source.dataset, "column_names", None) or ()
             examples = has_masked_prompts(fed, joins) or not _EXAMPLE_COLUMNS.isdisjoint(columns)
-            self.run.note("joined-rows", shown_by=join.shown_by, examples=examples)
+            self.run.note(JoinedRows(shown_by=join.shown_by, examples=examples))
             if not examples and join.shown_by != "positions":
                 self._open.discard("other-row")
                 return None
@@ -77,7 +71,7 @@ class AttentionObserver(TargetsObserver):
             )
         return None
 
-    def _probe(self, fed: TokenTargets, trials: dict[str, tuple[Grid, Grid, dict[str, Any]]]) -> None:
+    def _probe(self, fed: TokenTargets, trials: dict[Any, tuple[Grid, Grid, dict[str, Any]]]) -> None:
         module, inputs = fed.call.module(), fed.call.inputs
         if inputs is None or len(pieces(module, inputs)) > 1:
             raise CannotSee("the model's inputs cannot be fed to it again")
@@ -100,7 +94,7 @@ class AttentionObserver(TargetsObserver):
                 leak, noise = (float(moves[places].max(initial=0)) / scale for places in (watched, others))
                 if hooked and leak > noise:
                     raise CannotSee("the script's own hooks may build a mask, and a probe does not run them")
-                self.run.note("attention", source=source, leak=leak, noise=noise, exact=exact, **details)
+                self.run.note(AttentionLeak(source=source, leak=leak, noise=noise, exact=exact, **details))
 
     def after_update(self, window: Any) -> None:
         if not self._open or self.run.nth_step >= LAST_STEP:

@@ -12,6 +12,7 @@ from trainwreck.recorder.calls import Call
 from trainwreck.recorder.measures import SKETCHED_VALUES, sketch, spread_out
 from trainwreck.recorder.probes.replay import pieces, run_again, sandbox
 from trainwreck.recorder.subject import Subject, unwrap
+from trainwreck.run.events.probes import GradientSample
 from trainwreck.run.format import pack
 
 # Step 2 is the first at which LoRA's A has a gradient, and at which one that was never zeroed shows.
@@ -103,16 +104,16 @@ class GradientProbe:
         if not math.isclose(checksum, call.checksums[call.loss_output], rel_tol=SAME_OUTPUT):
             self.gave_up = "running the batch again did not give the same output"
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> GradientSample:
         """Call this just before the update."""
         if self.gave_up or np.ndim(self._recomputed) == 0:
-            return {"gave_up": self.gave_up or "no backward pass was seen"}
-        return {
-            "repeated_at": self._repeated_at,
-            "tensors": [name for name, _ in self._chosen],
-            "recomputed": pack(self._recomputed.astype("<f4")),
-            "applied": pack(_sketch_all([weight.grad for _, weight in self._chosen]).astype("<f4")),
-        }
+            return GradientSample(gave_up=self.gave_up or "no backward pass was seen")
+        return GradientSample(
+            repeated_at=self._repeated_at,
+            tensors=[name for name, _ in self._chosen],
+            recomputed=pack(self._recomputed.astype("<f4")),
+            applied=pack(_sketch_all([weight.grad for _, weight in self._chosen]).astype("<f4")),
+        )
 
 
 def _keep_cotangent(call: Call, name: str, gradient: Any) -> None:

@@ -14,8 +14,7 @@ from trainwreck.recorder.calls import Call
 from trainwreck.recorder.graph import nodes_below
 from trainwreck.recorder.probes.replay import pieces, run_again, sandbox
 from trainwreck.recorder.subject import plain_name, unwrap
-
-Origin = dict[str, Any]
+from trainwreck.run.events.probes import NanOrigin
 
 _OWNER = "trainwreck-module"
 _MODULE_NODES = 100_000
@@ -23,7 +22,7 @@ _MODULE_NODES = 100_000
 _FILLS = ("empty", "full", "fill", "scalar_tensor", "where", "resize", "new_")
 
 
-def trace(call: Call, backward: bool, scale: float) -> Origin | None:
+def trace(call: Call, backward: bool, scale: float) -> NanOrigin | None:
     """The origin of a non-finite value in the forward pass or, if asked, in the backward pass after it."""
     assert call.inputs is not None
     module = call.module()
@@ -41,10 +40,10 @@ def trace(call: Call, backward: bool, scale: float) -> Origin | None:
     return None
 
 
-def first_bad_weight(named: list[tuple[str, Any]]) -> Origin | None:
+def first_bad_weight(named: list[tuple[str, Any]]) -> NanOrigin | None:
     for name, weight in named:
         if weight.is_floating_point() and not weight.is_meta and not _is_finite(weight):
-            return {"pass": "update", "tensor": name, "dtype": _dtype_name(weight)}
+            return NanOrigin(stage="update", tensor=name, dtype=_dtype_name(weight))
     return None
 
 
@@ -53,9 +52,11 @@ class _ForwardTrace(TorchDispatchMode):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.origin: Origin | None = None
+        self.origin: NanOrigin | None = None
         self._model = model
-        self._stack: list[tuple[str, str, list[Origin]]] = []  # name, class, and its operations that went bad
+        self._stack: list[
+            tuple[str, str, list[dict[str, Any]]]
+        ] = []  # name, class, and its operations that went bad
         self._hooks = ExitStack()
 
     def __enter__(self) -> "_ForwardTrace":
@@ -79,7 +80,7 @@ class _ForwardTrace(TorchDispatchMode):
         elif bad := [
             key for key, tensor in named_tensors([*args, kwargs]).items() if _is_bad_input(key, tensor)
         ]:
-            self.origin = {"pass": "input", "tensor": bad[0]}
+            self.origin = NanOrigin(stage="input", tensor=bad[0])
         self._stack.append((name, type(module).__name__, []))
 
     def _leave_module(self, module: Any, args: Any, output: Any) -> None:
@@ -96,7 +97,7 @@ class _ForwardTrace(TorchDispatchMode):
         name, kind, operations = self._stack[-1]
         overflows = [operation for operation in operations if "peak" in operation]
         cause = (overflows or operations or [{}])[0]
-        self.origin = {"pass": "forward", "module": name, "module_class": kind, **cause}
+        self.origin = NanOrigin(stage="forward", module=name, module_class=kind, **cause)
 
     def _own(self, tensors: list[Any]) -> None:
         """Nodes that no module has claimed yet were made by the one that is running."""
@@ -119,7 +120,7 @@ class _ForwardTrace(TorchDispatchMode):
         return result
 
 
-def _overflow(op: Any, args: Any, kwargs: Any, result: Any) -> Origin:
+def _overflow(op: Any, args: Any, kwargs: Any, result: Any) -> dict[str, Any]:
     """The value that a 16-bit operation was trying to hold, if fp32 can."""
     if result.element_size() >= 4:
         return {}
@@ -130,20 +131,16 @@ def _overflow(op: Any, args: Any, kwargs: Any, result: Any) -> Origin:
     return {"peak": peak, "limit": limit} if math.isfinite(peak) and peak > limit else {}
 
 
-def _trace_backward(output: Any, aliases: dict[int, Any], scale: float) -> Origin | None:
-    origins: list[Origin] = []
+def _trace_backward(output: Any, aliases: dict[int, Any], scale: float) -> NanOrigin | None:
+    origins: list[NanOrigin] = []
 
     def check(name: str, owner: tuple[str, str], made: Any, given: Any) -> None:
         if not origins and not _all_finite(_floats(made)) and _all_finite(_floats(given)):
             dtype = _dtype_name(next(tensor for tensor in _floats(made) if not _is_finite(tensor)))
             origins.append(
-                {
-                    "pass": "backward",
-                    "module": owner[0],
-                    "module_class": owner[1],
-                    "operation": name,
-                    "dtype": dtype,
-                }
+                NanOrigin(
+                    stage="backward", module=owner[0], module_class=owner[1], operation=name, dtype=dtype
+                )
             )
 
     for node in nodes_below(output, _MODULE_NODES):

@@ -1,8 +1,9 @@
 """Reads one process's file of events, and goes on from there as it grows."""
 
 import binascii
+import re
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,18 @@ from pydantic_core import from_json
 
 from trainwreck.errors import InputError
 from trainwreck.run import format
+from trainwreck.run.events.base import Event, Record
+from trainwreck.run.events.progress import Begin, BlindSpot, End, Log, RunName, Step, VocabularyFile
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.folder import EVENTS_SUFFIX
-from trainwreck.run.model import Ending, Event, Series
+from trainwreck.run.model import Ending, Series
+from trainwreck.run.recording import format1
+from trainwreck.run.recording.damage import DAMAGE, kinds_of_damaged_line
+from trainwreck.run.recording.validation import KINDS, valid_settings, validator
 
 MAX_LINE_BYTES = 2**24
 FIRST_EVENTS = 256
-_ENVELOPE = ("event", "run", "step")
+_FIGURES = ("loss", "grad_norm", "learning_rate", "checksum", "loss_scale", "skipped")
 _SAMPLE_BYTES = format.SAMPLE.itemsize
 
 
@@ -54,43 +61,51 @@ class RankLog:
     measured: defaultdict[str, Column] = field(default_factory=lambda: defaultdict(Column))
     logged: defaultdict[str, Column] = field(default_factory=lambda: defaultdict(Column))
     events: list[Event] = field(default_factory=list)
-    blind_spots: dict[str, str] = field(default_factory=dict)
+    blind_spots: dict[str, BlindSpot] = field(default_factory=dict)
+    name: str | None = None
     vocabulary: str | None = None
+    norms_are_shares: bool = False
+    damaged: Counter[str] = field(default_factory=Counter)  # the lines of its process, by kind
+    sealed: bool = True  # its lines have checksums
     ending: Ending = field(default_factory=lambda: Ending("unknown"))
     last_step: int = 0
     _samples: bytearray = field(default_factory=bytearray)
     _sample_counts: Column = field(default_factory=Column)
 
-    def take(self, record: dict[str, Any]) -> None:
-        match record["event"]:
-            case "step":
+    def take(self, record: Record) -> None:
+        match record:
+            case Step():
                 self._take_step(record)
-            case "log":
-                for name, value in record["values"].items():
-                    self.logged[name].add(record["step"], float(value))
-            case "settings":
-                self.settings |= record["values"]
-            case "vocabulary":
-                self.vocabulary = record["file"] and Path(record["file"]).name
-            case "blind-spot":
-                self.blind_spots[str(record["part"])] = str(record["why"])
-            case "end":
-                self.ending = Ending(record["how"], record["exception"])
-            case kind:
-                data = {key: value for key, value in record.items() if key not in _ENVELOPE}
-                self.events.append(Event(kind, int(record["step"]), self.rank, data))
+            case Log():
+                for name, value in record.values.items():
+                    self.logged[name].add(record.step, value)
+            case Settings():
+                self.settings |= valid_settings(record.values)
+            case RunName():
+                self.name = record.name
+            case VocabularyFile():
+                self.vocabulary = record.file and Path(record.file).name
+            case BlindSpot():
+                self.blind_spots[record.part] = record
+            case End():
+                self.ending = Ending(record.how, record.exception)
+            case Event():
+                self.events.append(record)
+            case _:
+                raise ValueError("not a line of this file")
 
-    def _take_step(self, record: dict[str, Any]) -> None:
-        step, packed = record.pop("step"), binascii.a2b_base64(record.pop("samples", ""))
+    def _take_step(self, record: Step) -> None:
+        step, packed = record.step, binascii.a2b_base64(record.samples or "", strict_mode=True)
         count, torn = divmod(len(packed), _SAMPLE_BYTES)
-        if torn or type(step) is not int or not self.last_step < step < 2**31:
+        if torn or not self.last_step < step < 2**31:
             raise ValueError("not a step that follows the last")
-        del record["event"], record["run"]
-        measured = self.measured
-        for name, value in record.items():  # most of the time of reading goes here, so not through `add`
-            number, column = float(value), measured[name]
-            column.steps.append(step)
-            column.values.append(number)
+        measured, figures = self.measured, vars(record)
+        for name in _FIGURES:  # most of the time of reading goes here, so not through `add`
+            if (value := figures[name]) is not None:
+                column = measured[name]
+                column.steps.append(step)
+                column.values.append(value)
+        self.norms_are_shares |= record.grad_norm_is_share
         self._sample_counts.add(step, count)
         self._samples += packed
         self.last_step = step
@@ -118,10 +133,11 @@ class RankLog:
 class ProcessLog:
     def __init__(self, path: Path) -> None:
         self.runs: dict[int, RankLog] = {}
-        self.damaged_lines = 0
+        self.damaged = Counter[str]()
         self.stem = path.with_name(path.name.removesuffix(EVENTS_SUFFIX))
         self._path = path
         self._offset = 0
+        self._sealed = False  # format 1 has no checksums
 
     def catch_up(self) -> None:
         try:
@@ -140,23 +156,38 @@ class ProcessLog:
 
     def _take(self, line: bytes) -> None:
         try:
-            record = from_json(line)
-            if record["event"] == "process":
-                self._check_version(record["format"])
-            elif record["event"] == "begin":
-                place = (
-                    int(record["rank"]),
-                    int(record["world_size"]),
-                    str(record["job"]),
-                    float(record["time"]),
-                )
-                self.runs[record["run"]] = RankLog(self.stem, int(record["run"]), *place)
-            else:
-                self.runs[record["run"]].take(record)
+            self._take_record(line, from_json(line))
         except InputError:
             raise
-        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
-            self.damaged_lines += 1
+        except DAMAGE:
+            self.damaged.update(kinds_of_damaged_line(line))
+
+    def _take_record(self, line: bytes, record: dict[str, Any]) -> None:
+        self._sealed = self._sealed or (not self.runs and "crc" in record)
+        if self._sealed and not format.is_intact(line):
+            raise ValueError("the checksum does not match")
+        if record["event"] == "process":
+            self._check_version(record["format"])
+            return
+        if not self._sealed:
+            record = format1.migrate(record)
+        kind, number = KINDS[record["event"]], record["run"]
+        if kind is Begin:
+            self._begin(number, validator(Begin)(record))
+            return
+        if number not in self.runs and Begin.kind in self.damaged:
+            self._begin(number, Begin(rank=self._rank_in_name(), world_size=1, job=self.stem.name, time=0.0))
+        log = self.runs[number]
+        record["rank"] = log.rank
+        log.take(validator(kind)(record))
+
+    def _begin(self, number: int, begin: Begin) -> None:
+        place = begin.rank, begin.world_size, begin.job, begin.time
+        self.runs[number] = RankLog(self.stem, number, *place, damaged=self.damaged, sealed=self._sealed)
+
+    def _rank_in_name(self) -> int:
+        found = re.search(r"-rank(\d{1,9})", self.stem.name)
+        return int(found[1]) if found else 0
 
     def _check_version(self, version: int) -> None:
         if version > format.VERSION:

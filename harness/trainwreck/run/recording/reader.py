@@ -1,5 +1,6 @@
 """Joins the processes of a recording into runs."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from trainwreck.run import format
+from trainwreck.run.events.progress import Begin, BlindSpot, Layers
 from trainwreck.run.folder import event_files
-from trainwreck.run.model import Ending, LayerGradients, Rank, Run, Series
+from trainwreck.run.model import RECORD_AGAIN, Ending, LabelledRun, LayerGradients, Rank, Run, Series
 from trainwreck.run.recording.batches import StoredBatches, read_state
 from trainwreck.run.recording.process import ProcessLog, RankLog
 
@@ -24,21 +26,25 @@ class RecordingReader:
         self._processes: dict[Path, ProcessLog] = {}
 
     def read(self) -> list[Run]:
+        return [labelled.run for labelled in self.read_labelled()]
+
+    def read_labelled(self) -> list[LabelledRun]:
+        """The label is empty where the recorder gave the run no name."""
         for path in event_files(self._folder):
             if path not in self._skip:
                 self._processes.setdefault(path, ProcessLog(path)).catch_up()
         logs = [log for process in self._processes.values() for log in process.runs.values()]
-        for process in self._processes.values():
-            for log in process.runs.values():
-                if process.damaged_lines:
-                    log.blind_spots["recording"] = f"{process.damaged_lines} damaged lines were passed over"
-                if self._recent_steps:
-                    log.forget_all_but(self._recent_steps)
-        return [_run(group) for group in _group(logs) if any(map(_holds_evidence, group))]
+        for log in logs if self._recent_steps else ():
+            log.forget_all_but(self._recent_steps or 0)
+        # A rank whose first line is damaged cannot be put with the others of its run.
+        stray = any(Begin.kind in process.damaged for process in self._processes.values())
+        return [_labelled(group, stray) for group in _group(logs) if any(map(_holds_evidence, group))]
 
 
 def _holds_evidence(log: RankLog) -> bool:
-    return log.last_step > 0 or bool(log.events) or log.ending.how in ("exception", "unknown")
+    unfollowed = "steps" in log.blind_spots or any(spot.failed for spot in log.blind_spots.values())
+    seen = log.last_step > 0 or log.events or log.damaged
+    return bool(seen) or unfollowed or log.ending.how in ("exception", "unknown")
 
 
 def _group(logs: list[RankLog]) -> list[list[RankLog]]:
@@ -54,16 +60,29 @@ def _group(logs: list[RankLog]) -> list[list[RankLog]]:
     return [sorted(group, key=lambda log: log.rank) for group in groups]
 
 
-def _run(logs: list[RankLog]) -> Run:
+def _labelled(logs: list[RankLog], stray_ranks: bool) -> LabelledRun:
+    return LabelledRun(next((log.name for log in logs if log.name), ""), _run(logs, stray_ranks))
+
+
+def _run(logs: list[RankLog], stray_ranks: bool) -> Run:
     first = logs[0]
-    blind_spots = {part: why for log in logs for part, why in log.blind_spots.items()}
-    if missing := first.world_size - len(logs):
-        blind_spots["ranks"] = f"{missing} of {first.world_size} ranks are not in this folder"
-    ranks = tuple(_rank(log, blind_spots) for log in logs)
+    spots = {part: spot for log in logs for part, spot in log.blind_spots.items()}
+    damaged = sum((log.damaged for log in logs), Counter[str]())
+    if (missing := first.world_size - len(logs)) > 0:
+        why = f"{missing} of {first.world_size} ranks are not in this folder"
+        spots["ranks"] = BlindSpot(
+            part="ranks", why=why, remedy="Copy every node's recording into one folder."
+        )
+        if stray_ranks:
+            damaged[Begin.kind] += 1
+    ranks = tuple(_rank(log, spots, damaged) for log in logs)
+    if damaged:
+        why = f"{damaged.total()} damaged lines were passed over"
+        spots.setdefault("recording", BlindSpot(part="recording", why=why, remedy=RECORD_AGAIN))
     logged = {name: column.series() for name, column in first.logged.items()}
     curves = {name: series for name, series in logged.items() if name not in _MEASURED_BY_US}
     curves |= {name: ranks[0].curves[name] for name in _SHARED_FIGURES if name in ranks[0].curves}
-    sharded = "grad_norm_is_share" in ranks[0].curves
+    sharded = first.norms_are_shares
     curves["loss"] = _mean([rank.curve("loss") for rank in ranks])
     curves["grad_norm"] = _joint_norm(
         [rank.curve("grad_norm") for rank in ranks], first.world_size if sharded else 1
@@ -78,16 +97,22 @@ def _run(logs: list[RankLog]) -> Run:
         events=tuple(sorted((event for log in logs for event in log.events), key=lambda event: event.step)),
         layer_gradients=_layer_gradients(logs if sharded else logs[:1]),
         batches=StoredBatches(logs),
-        blind_spots=blind_spots,
+        blind_spots={part: spot.why for part, spot in spots.items()},
+        failed_parts=frozenset(part for part, spot in spots.items() if spot.failed),
+        remedies={part: spot.remedy for part, spot in spots.items() if spot.remedy},
+        damaged=damaged,
     )
 
 
-def _rank(log: RankLog, blind_spots: dict[str, str]) -> Rank:
+def _rank(log: RankLog, spots: dict[str, BlindSpot], damaged: Counter[str]) -> Rank:
     ending = log.ending
     if ending.how in ("exception", "unknown"):
         write_error, batch = read_state(log)
         if write_error:
-            blind_spots["recording"] = f"recording stopped after step {log.last_step}: {write_error}"
+            why = f"recording stopped after step {log.last_step}: {write_error}"
+            spots["recording"] = BlindSpot(
+                part="recording", why=why, remedy="Record to a disk that has room."
+            )
             ending = Ending("unrecorded")
         elif batch:
             samples = format.unpack(batch["micro_batches"][0]["samples"], format.SAMPLE)
@@ -117,13 +142,13 @@ def _joint_norm(curves: Sequence[Series], shards: int) -> Series:
 
 
 def _layer_gradients(logs: Sequence[RankLog]) -> LayerGradients | None:
-    events = [event for log in logs for event in log.events if event.kind == "layers"]
+    events = [event for log in logs for event in log.events if isinstance(event, Layers)]
     if not events:
         return None
-    columns = {layer: i for i, layer in enumerate(dict.fromkeys(n for e in events for n in e.data["norms"]))}
+    columns = {layer: i for i, layer in enumerate(dict.fromkeys(n for e in events for n in e.norms))}
     steps, rows = np.unique([event.step for event in events], return_inverse=True)
     squares = np.zeros((len(steps), len(columns)))
     for row, event in zip(rows, events, strict=True):
-        norms = event.data["norms"]
+        norms = event.norms
         squares[row, [columns[layer] for layer in norms]] += np.array(list(norms.values()), np.float64) ** 2
     return LayerGradients(tuple(columns), steps, np.sqrt(squares))

@@ -10,6 +10,7 @@ from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.origins import adapted_bases, origins
 from trainwreck.recorder.settings import vocab_size
 from trainwreck.recorder.subject import plain_name, unwrap
+from trainwreck.run.events.weights import Adapter
 
 if TYPE_CHECKING:
     from trainwreck.recorder.calls import Call
@@ -21,14 +22,7 @@ _EMBEDDING_NAMES = ("embed_tokens", "lm_head")  # peft saves both tables whole w
 
 
 class AdapterSetup(Observer):
-    """Writes `adapter` once, for a model that has one.
-
-    It counts the adapters' own `weights`, those that are `trainable`, the `other_trainable` weights of the model, of
-    which `trainable_heads` are `modules_to_save`, and those that the optimizer has `to_update` (None before any
-    step). `inference_mode` is the config's, and `merged` says that the adapter is folded into the base. The file
-    will lack the modules in `fresh_unsaved`, which were drawn at random, and in `trained_unsaved`.
-    `unmatched_targets` name no module, and `unadapted` are the names of the matrices that have no adapter.
-    """
+    """Writes `Adapter` once, for a model that has one."""
 
     part = "adapter"
     _called: Callable[[], Any] | None = None
@@ -60,16 +54,17 @@ class AdapterSetup(Observer):
             return
         trainable = sum(weight.requires_grad for weight in own)
         self.run.note(
-            "adapter",
-            weights=len(own),
-            trainable=trainable,
-            other_trainable=sum(weight.requires_grad for _, weight in named) - trainable,
-            trainable_heads=sum(w.requires_grad for name, w in named if "modules_to_save" in name),
-            to_update=to_update,
-            inference_mode=all(config.inference_mode for config in configs.values()),
-            merged=_training_while_merged(host),
-            **_unsaved(host),
-            **_targets(host),
+            Adapter(
+                weights=len(own),
+                trainable=trainable,
+                other_trainable=sum(weight.requires_grad for _, weight in named) - trainable,
+                trainable_heads=sum(w.requires_grad for name, w in named if "modules_to_save" in name),
+                to_update=to_update,
+                inference_mode=all(config.inference_mode for config in configs.values()),
+                merged=_training_while_merged(host),
+                **_unsaved(host),
+                **_targets(host),
+            )
         )
 
 
@@ -77,7 +72,7 @@ def _training_while_merged(host: Any) -> bool:
     return any(vars(layer).get("merged_adapters") for layer in host.modules())
 
 
-def _unsaved(host: Any) -> dict[str, list[str]]:
+def _unsaved(host: Any) -> dict[str, Any]:
     """peft saves what has an adapter's name in it, biases on request, and the embeddings in two events."""
     configs = host.peft_config
     base = base_of(host)
@@ -122,7 +117,7 @@ def _listed_targets(config: Any) -> list[str]:
     return [] if targets is None or isinstance(targets, str) else list(targets)
 
 
-def _targets(host: Any) -> dict[str, list[str]]:
+def _targets(host: Any) -> dict[str, Any]:
     modules = [f".{plain_name(name)}" for name, _ in host.named_modules()]
     unmatched = {
         target

@@ -1,9 +1,4 @@
-"""Hears a LoRA adapter being merged, and measures how much of it reached the weights.
-
-The event `merge` covers the first rows of a few `layers`. `kept` is the part of the adapter's change that the
-weights moved by, along that change. `error` is the distance from the exact sum, in units of the change.
-`storage` is `4-bit`, `8-bit` or a dtype. `unloaded_trained` says that the trained model now has no adapter.
-"""
+"""Hears a LoRA adapter being merged, and measures how much of it reached the weights."""
 
 import math
 from collections.abc import Callable
@@ -20,6 +15,7 @@ from trainwreck.recorder.origins import adapted_bases
 from trainwreck.recorder.patching import around
 from trainwreck.recorder.recorder import Recorder
 from trainwreck.recorder.subject import is_sharded
+from trainwreck.run.events.weights import Merge
 
 LAYERS, ROWS = 6, 128
 _QUANTIZED = {"Params4bit": "4-bit", "Int8Params": "8-bit"}
@@ -106,11 +102,11 @@ def _compare(recorder: Recorder, tuner: Any, before: list[_Unmerged]) -> None:
             missed += float((moved - change).square().sum())
     if not 0 < wanted < math.inf:
         return
-    found = {
-        "layers": len(before),
-        "storage": _storage(before[0].layer),
-        "kept": round(along / wanted, 2),
-        "error": round(math.sqrt(missed / wanted), 2),
-        "unloaded_trained": tuner.model in adapted_bases,
-    }
-    note_if_new(recorder, "merge", found)
+    merge = Merge(
+        layers=len(before),
+        storage=_storage(before[0].layer),
+        kept=round(along / wanted, 2),
+        error=round(math.sqrt(missed / wanted), 2),
+        unloaded_trained=tuner.model in adapted_bases,
+    )
+    note_if_new(recorder, merge)

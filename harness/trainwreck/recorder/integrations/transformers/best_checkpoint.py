@@ -1,10 +1,11 @@
 """How a Trainer will choose its best checkpoint."""
 
 from trainwreck.recorder.observers.base import Observer
+from trainwreck.run.events.weights import CheckpointChoice
 
 
 class BestCheckpoint(Observer):
-    """Writes `best-checkpoint` for a Trainer that picks one: the `metric`, and whether `greater_is_better`."""
+    """Writes `CheckpointChoice` for a Trainer that picks a best checkpoint."""
 
     part = "best-checkpoint"
 
@@ -12,7 +13,8 @@ class BestCheckpoint(Observer):
         arguments = getattr(self.run.trainer, "args", None)
         if arguments is not None and arguments.metric_for_best_model:
             self.run.note(
-                "best-checkpoint",
-                metric=str(arguments.metric_for_best_model),
-                greater_is_better=bool(arguments.greater_is_better),
+                CheckpointChoice(
+                    metric=str(arguments.metric_for_best_model),
+                    greater_is_better=bool(arguments.greater_is_better),
+                )
             )

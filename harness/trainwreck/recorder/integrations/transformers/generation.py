@@ -1,11 +1,4 @@
-"""Hears `generate`, and describes its prompts and how its replies ended.
-
-The event `generate` is written for a call that differs in kind from those before it. It counts `prompts`, of which
-`right_padded` end in padding and `hold_answer` contain their own `labels`. It counts `replies`, of which `cut` ran
-to the length limit and `overran` went on after the `terminator` (`id`, `text`). `stop_ids` were in force, and
-`own_stopping` says that the caller had other criteria too. `new_tokens` is the longest reply, `default_limit` says
-that nobody set a limit, and `longer_references` counts the `labels` that are longer than any reply.
-"""
+"""Hears `generate`, and describes its prompts and how its replies ended."""
 
 import weakref
 from collections.abc import Callable, Mapping
@@ -28,6 +21,7 @@ from trainwreck.recorder.patching import around
 from trainwreck.recorder.recorder import Recorder
 from trainwreck.recorder.settings import vocab_size
 from trainwreck.recorder.subject import is_encoder_decoder
+from trainwreck.run.events.generation import Generation, SpecialToken
 
 DEFAULT_MAX_LENGTH = 20
 OVERRUN_TOKENS = 2  # a template may put a newline between its terminator and a stop id
@@ -94,7 +88,7 @@ def _describe(recorder: Recorder, model: Any, given: Mapping[str, Any], output: 
         lengths = np.isin(labels, [IGNORED, *as_ids(pad)], invert=True).sum(1)
         found["longer_references"] = int((lengths > replies.shape[1]).sum())
     found |= _overruns(_tokenizer(recorder, model), replies, stops, pad)
-    note_if_new(recorder, "generate", found, _gist(found))
+    note_if_new(recorder, Generation(**found), _gist(found))
 
 
 def _gist(found: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -151,6 +145,6 @@ def _overruns(tokenizer: Any, replies: NDArray[Any], stops: list[int], pad: int 
             overran = ((replies == terminator) & (words_after >= OVERRUN_TOKENS)).any(1)
             return {
                 "overran": int(overran.sum()),
-                "terminator": {"id": terminator, "text": names[terminator]},
+                "terminator": SpecialToken(id=terminator, text=names[terminator]),
             }
     return {"overran": 0}

@@ -1,9 +1,4 @@
-"""Hears `save_pretrained` of the trained model, or of a model inside it.
-
-The event `save` counts the tensors `stored` and `compared`, and lists some that are `different`, `empty` or
-`misnamed`, which no loader would match. `adapter` tells an adapter's file from a whole model's, and `stop_ids`
-are those of the generation config at that moment.
-"""
+"""Hears `save_pretrained` of the trained model, or of a model inside it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +10,7 @@ from trainwreck.recorder.integrations.transformers.stop_tokens import stop_ids
 from trainwreck.recorder.origins import adapted_bases
 from trainwreck.recorder.patching import around
 from trainwreck.recorder.recorder import Recorder
+from trainwreck.run.events.weights import Save
 
 
 def tap_transformers_saves(module: ModuleType) -> None:
@@ -38,4 +34,4 @@ def _compare(recorder: Recorder, model: Any, folder: str) -> None:
         return
     was_trained = any(module is model for trained in run.subject.modules for module in trained.modules())
     if (was_trained or model in adapted_bases) and (found := compare_saved(model, Path(folder))):
-        recorder.note("save", **found, stop_ids=stop_ids(model))
+        recorder.note(Save(**found, stop_ids=stop_ids(model)))

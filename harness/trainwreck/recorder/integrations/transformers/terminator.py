@@ -7,6 +7,7 @@ from trainwreck.recorder.batches.batch import Batch
 from trainwreck.recorder.integrations.transformers.stop_tokens import possible_terminators, stop_ids
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.subject import is_causal
+from trainwreck.run.events.generation import SpecialToken, TextEndings
 
 if TYPE_CHECKING:
     from trainwreck.recorder.calls import Call
@@ -17,12 +18,7 @@ TAIL = 3  # tokens: a template may put a newline and an end-of-sequence token af
 
 
 class Terminator(Observer):
-    """Writes `terminator` for a causal model, at each of its first steps until it has seen enough texts.
-
-    Of the `texts` so far, `ended` have the special token (`id`, `text`) among their last supervised tokens, and no
-    stop id there. `stop_ids` are the generation config's. `is_eos` says that the token is the tokenizer's own
-    end-of-sequence token, and `pretrained` that the model was loaded and not built from a config.
-    """
+    """Writes `TextEndings` for a causal model, at each of its first steps until it has seen enough texts."""
 
     part = "terminator"
     _names: dict[int, str] | None = None
@@ -56,10 +52,16 @@ class Terminator(Observer):
 
     def after_update(self, window: "Window") -> None:
         if self._names is not None and self._texts:
-            found: dict[str, Any] = {"texts": self._texts, "ended": 0, "stop_ids": self._stops}
-            for token, count in self._endings.most_common(1):
-                is_eos = token == self.run.tokenizer.eos_token_id
-                found |= {"ended": count, "id": token, "text": self._names[token], "is_eos": is_eos}
-            self.run.note("terminator", **found, pretrained=self._pretrained)
+            token, ended = next(iter(self._endings.most_common(1)), (None, 0))
+            self.run.note(
+                TextEndings(
+                    texts=self._texts,
+                    ended=ended,
+                    token=None if token is None else SpecialToken(id=token, text=self._names[token]),
+                    is_eos=token is not None and token == self.run.tokenizer.eos_token_id,
+                    stop_ids=self._stops,
+                    pretrained=self._pretrained,
+                )
+            )
         if self._names is None or self._texts >= ENOUGH_TEXTS or self.run.nth_step >= MAX_STEPS:
             self.sleep_until()

@@ -5,6 +5,7 @@ from typing import Any
 
 from trainwreck.recorder.batches.batch import IGNORED
 from trainwreck.recorder.observers.base import Observer
+from trainwreck.run.events.data import DroppedRows
 
 MAX_ROWS_READ = 20_000
 MAX_ROWS_NAMED = 100
@@ -12,10 +13,7 @@ _CHUNK_ROWS = 500
 
 
 class DroppedRowsObserver(Observer):
-    """Writes `dropped-rows` where fewer rows are trained on than were given, and `max_length` explains it.
-
-    It has the counts `given` and `kept`, `max_length`, the first dropped `rows`, and the `longest` of those.
-    """
+    """Writes `DroppedRows` where fewer rows are trained on than were given, and `max_length` explains it."""
 
     part = "dropped-rows"
 
@@ -36,8 +34,10 @@ class DroppedRowsObserver(Observer):
             if len(lost) == min(MAX_ROWS_NAMED, given - kept):
                 break
         if lost:
-            details = {"max_length": limit, "rows": list(lost), "longest": max(lost.values())}
-            self.run.note("dropped-rows", given=given, kept=kept, **details)
+            longest = max(lost.values())
+            self.run.note(
+                DroppedRows(given=given, kept=kept, max_length=limit, rows=list(lost), longest=longest)
+            )
 
 
 def _without_labels(tokenized: Any, trainer: Any, limit: int) -> Iterator[tuple[int, int]]:

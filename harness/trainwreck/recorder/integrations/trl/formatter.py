@@ -5,16 +5,17 @@ from typing import Any
 
 from trainwreck.recorder.integrations.trl.source import Source
 from trainwreck.recorder.probes.replay import undisturbed_generators
+from trainwreck.run.events.data import Formatter
 
 ROWS = 8
 EXAMPLE_CHARACTERS = 160
 
 
-def check_formatter(source: Source, tokenizer: Any, keep_text: bool) -> dict[str, Any] | None:
+def check_formatter(source: Source, tokenizer: Any, keep_text: bool) -> Formatter | None:
     if source.formatter is None or tokenizer is None or not hasattr(source.dataset, "select"):
         return None
     if "input_ids" not in source.dataset.column_names:
-        return {"pretokenized": False}  # trl had nothing but the formatter's text to tokenize
+        return Formatter(pretokenized=False, rows=0, without_format=0)
     rows = source.dataset.select(range(min(ROWS, len(source.dataset)))).with_format(None)
     with undisturbed_generators():
         formatted = _format(source.formatter, rows)
@@ -26,7 +27,7 @@ def check_formatter(source: Source, tokenizer: Any, keep_text: bool) -> dict[str
     if missing and keep_text:
         result["formatted"] = formatted[missing[0]][:EXAMPLE_CHARACTERS]
         result["fed"] = fed[missing[0]][:EXAMPLE_CHARACTERS]
-    return result
+    return Formatter(**result)
 
 
 def _format(formatter: Any, rows: Any) -> list[str]:

@@ -5,24 +5,21 @@ from typing import Any
 from trainwreck.recorder.calls import Call
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.window import Window
+from trainwreck.run.events.update import PreferenceFigures
 
 STEPS_FOLLOWED = 32
-_FIGURES = (
-    "frac_reward_zero_std",
-    "completions/clipped_ratio",
-    "reward",
-    "rewards/chosen",
-    "rewards/rejected",
-)
+_FIGURES = {
+    "equal_groups": "frac_reward_zero_std",
+    "cut_completions": "completions/clipped_ratio",
+    "reward": "reward",
+    "chosen_reward": "rewards/chosen",
+    "rejected_reward": "rewards/rejected",
+}
 _SETTINGS = ("max_completion_length", "num_generations", "temperature", "disable_dropout", "reference_free")
 
 
 class Preference(Observer):
-    """Writes `preference` at each of the first steps of trl's DPO, reward, GRPO and RLOO trainers.
-
-    It holds the mean over the step of each figure in `_FIGURES` that the trainer keeps, and the arguments in
-    `_SETTINGS`. For pairs it also has `pairs`, and `equal_pairs`: those whose two sides are the same tokens.
-    """
+    """Writes `PreferenceFigures`, with means over the step, at each of the trainer's first steps."""
 
     part = "preference"
     _pairs = _equal_pairs = 0
@@ -46,10 +43,14 @@ class Preference(Observer):
         kept = getattr(trainer, "_metrics", None) or getattr(trainer, "_stored_metrics", {})
         kept = kept.get("train", kept)
         recent = window.backward_passes if self._pairs else 1
-        lists = {name: kept[name][-recent:] for name in _FIGURES if kept.get(name)}
-        figures = {name: float(sum(values)) / len(values) for name, values in lists.items()}
+        lists = {field: kept[name][-recent:] for field, name in _FIGURES.items() if kept.get(name)}
+        figures: dict[str, Any] = {name: float(sum(values)) / len(values) for name, values in lists.items()}
         given = {name: getattr(trainer.args, name, None) for name in _SETTINGS}
-        settings = {name: value for name, value in given.items() if isinstance(value, int | float)}
-        pairs = {"pairs": self._pairs, "equal_pairs": self._equal_pairs} if self._pairs else {}
-        self.run.note("preference", **figures, **settings, **pairs)
+        settings: dict[str, Any] = {
+            name: value for name, value in given.items() if isinstance(value, int | float)
+        }
+        pairs: dict[str, Any] = (
+            {"pairs": self._pairs, "equal_pairs": self._equal_pairs} if self._pairs else {}
+        )
+        self.run.note(PreferenceFigures(**figures, **settings, **pairs))
         self._pairs = self._equal_pairs = 0

@@ -8,6 +8,7 @@ from trainwreck.recorder.batches.batch import IGNORED
 from trainwreck.recorder.observers.data.targets import TokenTargets, ahead
 
 MAX_LENGTHS = 64
+_INPUT_COUNTS = ("rows", "tokens", "with_bos", "double_bos", "unknown_tokens", "unmasked_padding")
 _TAIL = 2  # a chat template may put a line break after its terminator
 
 
@@ -49,7 +50,7 @@ def ending_counts(fed: TokenTargets) -> dict[str, Any]:
 def input_counts(fed: TokenTargets, bidirectional: bool) -> dict[str, int]:
     batch, special = fed.batch, fed.special
     if not batch.ids.size:
-        return {}
+        return dict.fromkeys(_INPUT_COUNTS, 0)
     ids = batch.ids
     # With one token for both, a run of BOS is padding unless the mask or the next token says otherwise.
     starts = [ids[sequence, start:end][:3].tolist() for sequence, start, end in batch.bounds()]

@@ -8,13 +8,14 @@ import numpy as np
 
 from trainwreck.recorder.observers.data.special_tokens import template_repeats_bos
 from trainwreck.recorder.observers.data.targets import TokenTargets
+from trainwreck.run.events.probes import ShownBy
 
 
 @dataclass(frozen=True)
 class Join:
     sequence: int
     position: int  # of the later row's first token
-    shown_by: str  # "positions", "trainer" or "tokens"
+    shown_by: ShownBy
 
 
 def find_joins(fed: TokenTargets, tokenizer: Any, trainer_packs: bool) -> list[Join]:
@@ -35,7 +36,7 @@ def find_joins(fed: TokenTargets, tokenizer: Any, trainer_packs: bool) -> list[J
     return [] if found and template_repeats_bos(tokenizer) else found
 
 
-def _after_eos(fed: TokenTargets, shown_by: str, then_bos: bool) -> list[Join]:
+def _after_eos(fed: TokenTargets, shown_by: ShownBy, then_bos: bool) -> list[Join]:
     ends = (fed.ids[:, :-1] == fed.special.eos) & ~fed.padding[:, 1:] & ~fed.padding[:, :-1]
     if then_bos:
         ends &= fed.ids[:, 1:] == fed.special.bos

@@ -11,6 +11,7 @@ from trainwreck.recorder.observers.data import counts
 from trainwreck.recorder.observers.data.special_tokens import adds_bos
 from trainwreck.recorder.observers.data.targets import TargetsObserver, TokenTargets
 from trainwreck.recorder.subject import is_encoder_decoder, unwrap
+from trainwreck.run.events.data import Collation, Labels
 
 FIRST_STEPS = 2
 FIRST_ROWS = 32  # small batches are followed until so many rows were seen
@@ -18,21 +19,7 @@ MAX_MICRO_BATCHES = 16
 
 
 class LabelsObserver(TargetsObserver):
-    """Writes a `labels` event for each step that it looks at, with sums over the step's micro-batches.
-
-    The model: `causal` and `library_model` (it is one of transformers'), `generative`, `to_decoder`,
-    `has_stop` (the tokenizer has an EOS) and `adds_bos` (it puts BOS before a text).
-    The inputs: `rows`, `tokens`, `with_bos`, `double_bos`, `unknown_tokens`, and `unmasked_padding`, which
-    counts pad tokens that the mask leaves where text can attend to them.
-    The targets: `targets` and `padding_targets`. Of those `compared` with the inputs, `same` equal the input
-    at their position, `next` the following one, and `later` the one after that.
-    The rows that have a target: `taught_rows` and their `lengths`. Of them, `stop_targets` are taught to stop,
-    `masked_eos` hold an EOS that is no target, `ends_in_masked_eos` end in one, `prompted` start with a masked
-    prompt, and `one_target` have a single target.
-
-    Writes `collation` once, where rows bring labels: their `rows` and `tokens`, how many labels are their `own`
-    and how many of those are `masked`, and in the batch the `fed_labels` and the `fed_copies` of the inputs.
-    """
+    """Writes `Labels` for each step that it looks at, and `Collation` once where rows bring labels."""
 
     part = "labels"
 
@@ -40,7 +27,7 @@ class LabelsObserver(TargetsObserver):
         super().__init__(run)
         self._sums: dict[str, Any] = {}
         self._micro_batches = self._rows_seen = 0
-        self._about: dict[str, bool] = {}
+        self._about: dict[str, Any] = {}
         self._collation_seen = False
 
     def study(self, tokens: TokenTargets) -> None:
@@ -70,15 +57,13 @@ class LabelsObserver(TargetsObserver):
             self._collation_seen = True
             fed = (batch.labels != IGNORED) & ~tokens.padding
             copies = fed & (batch.labels == batch.ids)
-            self.run.note(
-                "collation", **asdict(given), fed_labels=int(fed.sum()), fed_copies=int(copies.sum())
-            )
+            self.run.note(Collation(**asdict(given), fed_labels=int(fed.sum()), fed_copies=int(copies.sum())))
 
     def after_update(self, window: Any) -> None:
         nth = self.run.nth_step
         if self._sums:
             self._sums["lengths"] = self._sums["lengths"][: counts.MAX_LENGTHS]
-            self.run.note("labels", **self._about, **self._sums)
+            self.run.note(Labels(**self._about, **self._sums))
         if nth >= FIRST_STEPS and (self._rows_seen >= FIRST_ROWS or nth >= FIRST_ROWS):
             self._collation_seen = True
             self.sleep_until(2 ** nth.bit_length())

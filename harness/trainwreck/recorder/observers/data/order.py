@@ -9,6 +9,7 @@ from trainwreck.recorder.batches.tensors import to_host
 from trainwreck.recorder.calls import Call
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.data.targets import cross_entropies
+from trainwreck.run.events.data import DataOrder, DataShift
 
 BUCKETS = 128
 MAX_TOKENS = 4096  # of a micro-batch, evenly spaced
@@ -85,7 +86,7 @@ class OrderObserver(Observer):
             self._order_noted = True
             followed = measurable and not self.run.settings.get("objective")
             if shuffled or followed:
-                self.run.note("data-order", shuffled=shuffled)
+                self.run.note(DataOrder(shuffled=shuffled))
             if shuffled or not followed:
                 self.sleep_until()
 
@@ -106,8 +107,14 @@ class OrderObserver(Observer):
         self._mix += (mix - self._mix) / min(self._steps, _MEMORY)
 
     def _note_shift(self, distance: float) -> None:
-        details = {"of": self._of, "distance": distance, "usual": self._usual, "streamed": self._streamed}
-        self.run.note("data-shift", began=self._odd_since, **details)
+        details: Any = {
+            "began": self._odd_since,
+            "of": self._of,
+            "distance": distance,
+            "usual": self._usual,
+            "streamed": self._streamed,
+        }
+        self.run.note(DataShift(**details))
         self._start_again()
         self._events += 1
         if self._events == MAX_EVENTS:

@@ -9,6 +9,7 @@ import torch
 from trainwreck.recorder.guard import CannotSee
 from trainwreck.recorder.observers.data.targets import TargetsObserver, TokenTargets
 from trainwreck.recorder.subject import is_sharded, plain_name, unwrap
+from trainwreck.run.events.data import OutputRow, OutputRows
 
 MAX_TOKENS = 16
 LAST_STEP = 4
@@ -17,12 +18,7 @@ _VALUES_AT_ONCE = 2**24
 
 
 class TokenRowsObserver(TargetsObserver):
-    """Writes `output-rows` once for a model that predicts tokens: `frozen`, and for a frozen head its `module`.
-
-    `tokens` then holds the special tokens among the targets, with their `id`, `name`, `targets`, and the
-    distances of their rows `to_nearest` other row, `to_mean` and `to_zero`, as shares of a usual row's distance
-    to the mean. Under --no-text it lacks `name`.
-    """
+    """Writes `OutputRows` once, for a model that predicts tokens."""
 
     part = "output-rows"
 
@@ -39,7 +35,7 @@ class TokenRowsObserver(TargetsObserver):
         if head is None:
             raise CannotSee("the model does not say which layer is its output head")
         if any(weight.requires_grad for weight in head.parameters()):
-            self.run.note("output-rows", frozen=False)
+            self.run.note(OutputRows(frozen=False, module=None, tokens=[]))
             return
         weight = head.weight
         if is_sharded(weight) or weight.is_meta or weight.ndim != 2 or not weight.is_floating_point():
@@ -47,13 +43,17 @@ class TokenRowsObserver(TargetsObserver):
         wanted = fed.targets[fed.counted & ~fed.padding]
         special = set(fed.special.reserved) - {fed.special.pad} | set(fed.special.stops)
         common = Counter(wanted[np.isin(wanted, list(special))].tolist()).most_common(MAX_TOKENS)
-        tokens = [{"id": token, "targets": count} for token, count in common]
-        for token, distances in zip(tokens, _distances(weight, [token for token, _ in common]), strict=True):
-            token |= distances
-            if self.run.options.text and self.run.tokenizer is not None:
-                token["name"] = self.run.tokenizer.convert_ids_to_tokens(token["id"])
+        distances = _distances(weight, [token for token, _ in common])
+        tokens = [
+            OutputRow(id=token, name=self._name_of(token), targets=count, **found)
+            for (token, count), found in zip(common, distances, strict=True)
+        ]
         name = next((name for name, module in model.named_modules() if module is head), "lm_head")
-        self.run.note("output-rows", frozen=True, module=plain_name(name), tokens=tokens)
+        self.run.note(OutputRows(frozen=True, module=plain_name(name), tokens=tokens))
+
+    def _name_of(self, token: int) -> str | None:
+        tokenizer = self.run.tokenizer if self.run.options.text else None
+        return None if tokenizer is None else tokenizer.convert_ids_to_tokens(token)
 
     def after_update(self, window: Any) -> None:
         if self._done or self.run.nth_step >= LAST_STEP:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from trainwreck.run.events.update import Tally
+
 FIRST_LOOKS = 3
 WIDEST_GAP = 2048
 NAMES_KEPT = 6
@@ -22,9 +24,6 @@ def is_look(nth_step: int) -> bool:
     return next_look(nth_step - 1) == nth_step
 
 
-def tally(named: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    return {
-        "tensors": len(named),
-        "values": sum(weight.numel() for _, weight in named),
-        "names": [name for name, _ in named[:NAMES_KEPT]],
-    }
+def tally(named: Sequence[tuple[str, Any]]) -> Tally:
+    values = sum(weight.numel() for _, weight in named)
+    return Tally(tensors=len(named), values=values, names=[name for name, _ in named[:NAMES_KEPT]])

@@ -12,20 +12,15 @@ from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.update.cadence import next_look
 from trainwreck.recorder.window import MicroBatch, Window
 from trainwreck.run import format
+from trainwreck.run.events.update import LossForm, LossScale
 
 _SEARCHED_NODES = 48
 _REARRANGING = re.compile("View|UnsafeView|Reshape|Transpose|Permute|Clone|ToCopy|Slice|Squeeze|Select|Alias")
 _LINEAR = ("AddmmBackward", "MmBackward")
 
 
-class LossScale(Observer):
-    """Writes `loss-scale` at each look at which every backward pass of the step has a measured mean loss.
-
-    - `passes`, and `applied`: the sum of what went into them, less any loss scale.
-    - `items`, `mean`: the step's supervised tokens or samples, and their mean loss.
-    - `mean_of_passes`: the mean of the passes' own means.
-    - `misplaced`: the share of the step's weight that would have to move for every item to count alike.
-    """
+class LossScaleObserver(Observer):
+    """Writes `LossScale` at each look at which every backward pass of the step has a measured mean loss."""
 
     part = "loss-scale"
 
@@ -38,13 +33,14 @@ class LossScale(Observer):
         weights = applied / means
         if weights.min() > 0:
             self.run.note(
-                "loss-scale",
-                passes=len(means),
-                applied=float(applied.sum()),
-                items=int(items.sum()),
-                mean=float(np.average(means, weights=items)),
-                mean_of_passes=float(means.mean()),
-                misplaced=float(np.abs(weights / weights.sum() - items / items.sum()).sum() / 2),
+                LossScale(
+                    passes=len(means),
+                    applied=float(applied.sum()),
+                    items=int(items.sum()),
+                    mean=float(np.average(means, weights=items)),
+                    mean_of_passes=float(means.mean()),
+                    misplaced=float(np.abs(weights / weights.sum() - items / items.sum()).sum() / 2),
+                )
             )
 
 
@@ -57,11 +53,8 @@ def _measure(micro: MicroBatch) -> tuple[float, int, float] | None:
     return (micro.loss, int(items.sum()), mean) if 0 < mean < math.inf and math.isfinite(micro.loss) else None
 
 
-class LossForm(Observer):
-    """Writes `loss-form` once, where the first loss is a cross-entropy.
-
-    `fault` is null, or one of `softmax-twice`, `sigmoid-twice`, `nll-of-probabilities` and `nll-of-logits`.
-    """
+class LossFormObserver(Observer):
+    """Writes `LossForm` once, where the first loss is a cross-entropy."""
 
     part = "loss-form"
 
@@ -74,10 +67,10 @@ class LossForm(Observer):
             node for node in nodes if node.name().startswith(("NllLoss", "BinaryCrossEntropyWith"))
         ]:
             faults = [_wrong_input(node) for node in criteria]
-            self.run.note("loss-form", fault=next(filter(None, faults), None))
+            self.run.note(LossForm(fault=next(filter(None, faults), None)))
 
 
-def _wrong_input(criterion: Any) -> str | None:
+def _wrong_input(criterion: Any) -> Any:
     name, source = _source_of(criterion)
     if criterion.name().startswith("BinaryCrossEntropy"):
         return "sigmoid-twice" if name.startswith("SigmoidBackward") else None

@@ -12,21 +12,14 @@ from trainwreck.recorder.guard import CannotSee
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.update.cadence import tally
 from trainwreck.recorder.window import Window
+from trainwreck.run.events.update import GradientReach
 
 if TYPE_CHECKING:
     from trainwreck.recorder.training import Training
 
 
 class Reach(Observer):
-    """Notes which weights have no gradient at the first step, and watches their modules run in the second.
-
-    Writes `reach` once. `trainable` holds `tensors`, `values` and some `names`, and so do these, for the weights
-    that got no gradient in either step. A weight whose module never ran, as an idle expert's, is in none.
-
-    - `checkpoint`: its module ran inside a reentrant checkpoint, or another autograd function.
-    - `no_grad`: it ran with gradients turned off.
-    - `detached`: it ran as usual, but the loss does not depend on it through the graph.
-    """
+    """Writes `GradientReach`: the weights with no gradient at step 1, and how their modules run in step 2."""
 
     part = "reach"
 
@@ -87,8 +80,8 @@ class Reach(Observer):
         by_how = defaultdict(list)
         for name, weight in missed:
             by_how[self._unreached.get(id(weight))].append((name, weight))
-        found = {how: tally(named) for how, named in by_how.items() if how}
-        self.run.note("reach", trainable=tally(trainable), **found)
+        found: dict[str, Any] = {how: tally(named) for how, named in by_how.items() if how}
+        self.run.note(GradientReach(trainable=tally(trainable), **found))
         self._unreached = {}
         self.sleep_until()
 

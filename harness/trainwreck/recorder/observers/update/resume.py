@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainwreck.recorder import origins
 from trainwreck.recorder.observers.base import Observer
+from trainwreck.run.events.weights import Checkpoint, Start
 
 if TYPE_CHECKING:
     from trainwreck.recorder.window import Window
@@ -15,14 +16,7 @@ MAX_STATE_BYTES = 2**26
 
 
 class Resumption(Observer):
-    """Writes `start` at the first update.
-
-    `optimizer_state` is `restored`, `empty`, or None for an optimizer that keeps none or cannot be read, and
-    `peak_rate` is its rate before any schedule. `restored_rate` is the rate in a state that was loaded, and
-    `scheduler_step` is how far its schedulers have got. `saved_peak_rate` is that of an optimizer in the file that
-    `torch.load` took the weights from. `checkpoint` describes the Trainer checkpoint that they came from: its
-    `step`, its `max_steps`, and `same_epoch_length`, which suggests the same data.
-    """
+    """Writes `Start` at the first update."""
 
     part = "resume"
     _optimizer: Any = None  # only between the two halves of one update
@@ -55,13 +49,13 @@ class Resumption(Observer):
             if self._found["optimizer_state"] is None and _has_state(self._optimizer):
                 self._found["optimizer_state"] = "empty"
             self._optimizer = None
-            self.run.note("start", **self._found)
+            self.run.note(Start(**self._found))
             self.sleep_until()
 
     def end(self) -> None:
         self._optimizer = None
 
-    def _checkpoint(self, folder: Path) -> dict[str, Any] | None:
+    def _checkpoint(self, folder: Path) -> Checkpoint | None:
         file = folder / "trainer_state.json"
         try:
             if file.stat().st_size > MAX_STATE_BYTES:
@@ -72,7 +66,7 @@ class Resumption(Observer):
             return None
         length = self._epoch_length()
         same = bool(length and epoch and abs(step / epoch - length) < 1)
-        return {"step": step, "max_steps": max_steps, "same_epoch_length": same}
+        return Checkpoint(step=step, max_steps=max_steps, same_epoch_length=same)
 
     def _epoch_length(self) -> int | None:
         loader = getattr(getattr(self.run.trainer, "callback_handler", None), "train_dataloader", None)

@@ -10,19 +10,14 @@ from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.update import steppers
 from trainwreck.recorder.observers.update.cadence import is_look, next_look
 from trainwreck.recorder.window import Window
+from trainwreck.run.events.update import SchedulerPace
 
 if TYPE_CHECKING:
     from trainwreck.recorder.training import Training
 
 
 class Pace(Observer):
-    """Writes `schedule` one step after each look.
-
-    - `peak_rate`: the highest rate that a scheduler was given for the optimizer, or null where it has none.
-    - `position`: the scheduler's count at this step, or null where none was heard.
-    - `advance`: how far that count went since the step before, and `passes`, that step's backward passes.
-    - `length`, `argument`: the count at which the schedule ends, and the argument that set it, where known.
-    """
+    """Writes `SchedulerPace` one step after each look."""
 
     part = "schedule"
 
@@ -42,12 +37,13 @@ class Pace(Observer):
                 advance = position - earlier
             peaks = [float(group["initial_lr"]) for group in optimizer.param_groups if "initial_lr" in group]
             self.run.note(
-                "schedule",
-                peak_rate=max(peaks, default=None),
-                position=position,
-                advance=advance,
-                passes=passes,
-                **_length_of(scheduler),
+                SchedulerPace(
+                    peak_rate=max(peaks, default=None),
+                    position=position,
+                    advance=advance,
+                    passes=passes,
+                    **_length_of(scheduler),
+                )
             )
         now = id(scheduler), position, window.backward_passes
         self._before = now if is_look(self.run.nth_step) else None

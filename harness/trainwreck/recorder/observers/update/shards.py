@@ -13,6 +13,7 @@ from trainwreck.recorder.journal import place_in_job
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.update.cadence import FIRST_LOOKS
 from trainwreck.recorder.window import Window
+from trainwreck.run.events.data import Loader, RankBatch, Split
 
 _DEEPEST = 8
 _ROWS_DIGESTED = 8
@@ -20,12 +21,7 @@ _VALUES_DIGESTED = 4096
 
 
 class Shards(Observer):
-    """On several ranks, describes the first batch of each of the first steps.
-
-    - `rank-batch`: `digest`, a checksum of the batch; and `data_parallel`, whether the ranks should differ.
-    - `loader`, once: `splits`, each `by` a class into so many `parts`, outermost first; `rows`, the data set's
-      length; and `digest`, a checksum of a few rows, where they can be read without running the user's code.
-    """
+    """On several ranks, writes `RankBatch` at each of the first steps, and `Loader` once."""
 
     part = "shards"
 
@@ -39,14 +35,15 @@ class Shards(Observer):
         ids, draw = call.batch.ids, call.draw
         digest = zlib.crc32(ids.tobytes()) if ids.size else draw and draw.fingerprint
         if isinstance(digest, int):
-            self.run.note("rank-batch", digest=digest, data_parallel=self._is_data_parallel(window))
+            self.run.note(RankBatch(digest=digest, data_parallel=self._is_data_parallel(window)))
         if draw is not None and self.run.nth_step == 1:
             sized = isinstance(draw.dataset, Sized) and not isinstance(draw.dataset, IterableDataset)
             self.run.note(
-                "loader",
-                splits=[*_splits(draw.sampler), *_splits(draw.dataset)],
-                rows=len(draw.dataset) if sized else None,
-                digest=_digest(draw.dataset) if sized else None,
+                Loader(
+                    splits=[*_splits(draw.sampler), *_splits(draw.dataset)],
+                    rows=len(draw.dataset) if sized else None,
+                    digest=_digest(draw.dataset) if sized else None,
+                )
             )
 
     def _is_data_parallel(self, window: Window) -> bool:
@@ -57,7 +54,7 @@ class Shards(Observer):
         return any(kind.__name__ == "FSDPModule" for kind in type(model).__mro__)
 
 
-def _splits(stage: Any) -> Iterator[dict[str, Any]]:
+def _splits(stage: Any) -> Iterator[Split]:
     """Goes inward through the samplers, or the streams, that wrap one another."""
     for _ in range(_DEEPEST):
         fields = getattr(stage, "__dict__", {})
@@ -65,11 +62,7 @@ def _splits(stage: Any) -> Iterator[dict[str, Any]]:
         parts = fields.get("num_replicas") or fields.get("num_processes") or by_node
         if isinstance(parts, int) and parts > 1:
             name = "split_dataset_by_node" if by_node else type(stage).__name__
-            yield {
-                "by": name,
-                "parts": parts,
-                "by_accelerate": type(stage).__module__.startswith("accelerate."),
-            }
+            yield Split(by=name, parts=parts, by_accelerate=type(stage).__module__.startswith("accelerate."))
         inner = [fields[name] for name in ("batch_sampler", "sampler") if fields.get(name) is not None]
         if isinstance(stage, IterableDataset) and "dataset" in fields:
             inner.append(fields["dataset"])

@@ -18,6 +18,7 @@ from trainwreck.recorder.observers.update.cadence import is_look, next_look, tal
 from trainwreck.recorder.observers.update.rounding import smallest_kept, step_sizes
 from trainwreck.recorder.subject import local
 from trainwreck.recorder.window import Window
+from trainwreck.run.events.update import Movement, Update
 
 if TYPE_CHECKING:
     from trainwreck.recorder.training import Training
@@ -39,20 +40,7 @@ class _Before:
 
 
 class Weights(Observer):
-    """Writes `update` one step after each look, when every optimizer of the loop has had its turn.
-
-    - `of_step`, `rate`: the step that was looked at, and its highest learning rate.
-    - `fed`: the weights that got a gradient, as `tensors`, `values` and some `names`.
-    - `outside`: those of them that no optimizer holds and that did not move, in the same form.
-    - `foreign`, `frozen`: how many tensors in the optimizer are not the model's and have no gradient, and how
-      many require none.
-    - `sharded`: the model's weights are sharded.
-    - `cleared`: the gradients were gone, or zero, when the optimizer stepped.
-    - `unchanged`: of a sample of the optimizer's values that had a gradient, the share that kept their bits.
-    - `too_coarse`: the share of them at which a typical step at `peak_rate` is lost in rounding, and
-      `too_coarse_now` at `rate`. Both are left out where the optimizer's rule is not known.
-    - `dtype`: that of most of the sample.
-    """
+    """Writes `Update` one step after each look."""
 
     part = "update"
 
@@ -108,20 +96,23 @@ class Weights(Observer):
         # A loop can update weights by hand, or through master copies to which it hands the gradients.
         by_hand = any(id(weight) not in held and not same[row].all() for row, weight in enumerate(sampled))
         copies = sum(weight.numel() for weight in others if weight.grad is not None)
-        if by_hand or 2 * copies > tally(outside)["values"]:
+        if by_hand or 2 * copies > tally(outside).values:
             outside = []
         rows = [row for row, weight in enumerate(sampled) if id(weight) in groups]
         self.run.note(
-            "update",
-            of_step=before.step,
-            rate=before.rate,
-            fed=tally(fed),
-            outside=tally(outside),
-            foreign=sum(weight.requires_grad and weight.grad is None for weight in others),
-            frozen=sum(not weight.requires_grad for weight in others),
-            cleared=before.cleared,
-            sharded=self.run.subject.sharded,
-            **_movement(before, sampled, same, rows, groups, optimizer, rising=rate_now > before.rate),
+            Update(
+                of_step=before.step,
+                rate=before.rate,
+                fed=tally(fed),
+                outside=tally(outside),
+                foreign=sum(weight.requires_grad and weight.grad is None for weight in others),
+                frozen=sum(not weight.requires_grad for weight in others),
+                cleared=before.cleared,
+                sharded=self.run.subject.sharded,
+                movement=_movement(
+                    before, sampled, same, rows, groups, optimizer, rising=rate_now > before.rate
+                ),
+            )
         )
 
 
@@ -141,7 +132,7 @@ def _movement(
     groups: dict[int, Any],
     optimizer: Any,
     rising: bool,
-) -> dict[str, Any]:
+) -> Movement | None:
     """Each tensor counts by its size. A value with no gradient, as in most rows of an embedding, does not."""
     sums: Counter[str] = Counter()
     dtypes: Counter[str] = Counter()
@@ -166,7 +157,11 @@ def _movement(
             if predictable:
                 sums[name] += size * int((steps < kept)[active].sum())
     if not peaks:
-        return {}
-    names = ("unchanged", "too_coarse", "too_coarse_now") if predictable else ("unchanged",)
-    shares = {name: sums[name] / sums["all"] for name in names}
-    return shares | {"peak_rate": max(peaks), "dtype": dtypes.most_common(1)[0][0]}
+        return None
+    return Movement(
+        dtype=dtypes.most_common(1)[0][0],
+        peak_rate=max(peaks),
+        unchanged=sums["unchanged"] / sums["all"],
+        too_coarse=sums["too_coarse"] / sums["all"] if predictable else None,
+        too_coarse_now=sums["too_coarse_now"] / sums["all"] if predictable else None,
+    )

@@ -1,0 +1,101 @@
+"""Holds each detector to what it declares, so that "passed" means that it looked at sound evidence."""
+
+from dataclasses import dataclass, fields
+from typing import Any, NoReturn
+
+from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.wording import sentence
+from trainwreck.run.events.base import Record
+from trainwreck.run.events.progress import Begin, KeptBatch, Log, Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.model import RECORD_AGAIN, UNKNOWN_KIND, E, Run
+from trainwreck.run.samples import DamagedBatch
+
+NEEDS_RECORDING = "It needs a recording: trainwreck watch train.py"
+DAMAGED = "Its evidence in the recording is damaged."
+REPORT_IT = "This is a bug in trainwreck, and not in your run. Please report it."
+UNFOLLOWED = "steps"  # the blind spot of a run that the recorder could not follow
+# A curve with a few gaps can still show a fault. With more, the gaps could make one.
+BEARABLE_GAPS = 0.01
+
+_ATTRIBUTES: dict[type[Record], str] = {Settings: "settings", Log: "logged", KeptBatch: "batches"}
+
+
+class Undeclared(Exception):
+    """A detector read evidence that is not in its `needs`."""
+
+
+def apply(detector: Detector, run: Run) -> Fault | None:
+    """The detector's fault, or None for a pass. Raises NotChecked or NotApplicable."""
+    if detector.kind == "cause" and not run.ranks:
+        raise NotChecked(NEEDS_RECORDING)
+    needs: tuple[type[Record], ...] = (Begin, *detector.needs)
+    damaged = [kind for kind in needs if kind.kind in run.damaged]
+    if not all(_has_few_gaps(run, kind) for kind in damaged):
+        raise NotChecked(DAMAGED, RECORD_AGAIN)
+    parts = [*(part for kind in detector.needs for part in kind.parts), *detector.parts]
+    blind = [part for part in parts if part in run.blind_spots]
+    lack = None
+    try:
+        if Step in detector.needs and run.ranks and not run.last_step:
+            raise _no_step(run)
+        if fault := detector.check(_Declared.of(run, detector.needs)):
+            return fault
+    except DamagedBatch as error:
+        raise NotChecked(DAMAGED, RECORD_AGAIN) from error
+    except NotChecked as error:
+        lack = error
+    if damaged or UNKNOWN_KIND in run.damaged:
+        raise NotChecked(DAMAGED, RECORD_AGAIN)
+    # A known limit that came after the evidence does not spoil it.
+    for part in blind:
+        if lack or part in run.failed_parts or part == UNFOLLOWED:
+            raise blind_spot(run, part)
+    if lack:
+        raise lack
+    return None
+
+
+def blind_spot(run: Run, part: str) -> NotChecked:
+    remedy = REPORT_IT if part in run.failed_parts else run.remedies.get(part)
+    return NotChecked(sentence(run.blind_spots[part]), remedy)
+
+
+def _has_few_gaps(run: Run, kind: type[Record]) -> bool:
+    curves = run.curves if kind is Step else run.logged if kind is Log else {}
+    return run.damaged[kind.kind] <= BEARABLE_GAPS * max(map(len, curves.values()), default=0)
+
+
+def _no_step(run: Run) -> NotChecked:
+    ended_well = all(rank.ending.how == "finished" for rank in run.ranks)
+    return (NotApplicable if ended_well else NotChecked)("The run took no step.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Declared(Run):
+    """A run as one detector may see it."""
+
+    needs: tuple[type[Record], ...] = ()
+
+    @classmethod
+    def of(cls, run: Run, needs: tuple[type[Record], ...]) -> "_Declared":
+        shown: dict[str, Any] = {field.name: getattr(run, field.name) for field in fields(Run)}
+        hidden: dict[str, Any] = {
+            name: _Hidden(kind) for kind, name in _ATTRIBUTES.items() if kind not in needs
+        }
+        return cls(**shown | hidden, needs=needs)
+
+    def events_of(self, kind: type[E]) -> list[E]:
+        if kind not in self.needs:
+            _Hidden(kind).refuse()
+        return super().events_of(kind)
+
+
+@dataclass(frozen=True)
+class _Hidden:
+    kind: type[Record]
+
+    def refuse(self, *_: Any) -> NoReturn:
+        raise Undeclared(f"{self.kind.__name__} is not in the detector's `needs`")
+
+    __getattr__ = __getitem__ = __contains__ = __iter__ = __len__ = refuse

@@ -1,0 +1,123 @@
+"""The loss, the gradient, the update and the schedule."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainwreck.run.events.base import Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tally:
+    """A set of weights."""
+
+    tensors: int
+    values: int
+    names: list[str]  # of the first few
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossScale(Event):
+    """What a step sent into its backward passes, beside the mean loss that the recorder measured."""
+
+    kind = "loss-scale"
+    parts = ("loss-scale",)
+
+    passes: int
+    applied: float  # the sum of what went into them, less a GradScaler's factor
+    items: int  # supervised tokens, or samples
+    mean: float  # over the items
+    mean_of_passes: float  # the mean of the passes' own means
+    misplaced: float  # the share of the step's weight that would have to move for every item to count alike
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossForm(Event):
+    """What the first loss's cross-entropy was given."""
+
+    kind = "loss-form"
+    parts = ("loss-form",)
+
+    fault: Literal["softmax-twice", "sigmoid-twice", "nll-of-probabilities", "nll-of-logits"] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientReach(Event):
+    """The trainable weights that got no gradient in the first two steps, by how their module ran.
+
+    A weight whose module never ran, as an idle expert's, is in none of the three.
+    """
+
+    kind = "reach"
+    parts = ("reach",)
+
+    trainable: Tally
+    checkpoint: Tally | None = None  # inside a reentrant checkpoint, or another autograd function
+    no_grad: Tally | None = None  # with gradients turned off
+    detached: Tally | None = None  # as usual, but the loss does not depend on it through the graph
+
+
+@dataclass(frozen=True, kw_only=True)
+class Movement:
+    """Of a sample of the optimizer's values that had a gradient."""
+
+    dtype: str  # of most of them
+    peak_rate: float
+    unchanged: float  # the share that kept their bits
+    # The shares at which a typical step is lost in rounding. None where the optimizer's rule is not known.
+    too_coarse: float | None  # at `peak_rate`
+    too_coarse_now: float | None  # at the step's own rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update(Event):
+    """What an update did. It is written a step later, when every optimizer of the loop has had its turn."""
+
+    kind = "update"
+    parts = ("update",)
+
+    of_step: int
+    rate: float  # that step's highest
+    fed: Tally  # the weights that got a gradient
+    outside: Tally  # those of them that no optimizer holds
+    foreign: int  # tensors in the optimizer that are not the model's, and have no gradient
+    frozen: int  # tensors in the optimizer that require none
+    cleared: bool  # the gradients were gone, or zero, when the optimizer stepped
+    sharded: bool
+    movement: Movement | None  # None where the optimizer holds none of the sampled weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchedulerPace(Event):
+    """How far the learning-rate scheduler went in one optimizer step."""
+
+    kind = "schedule"
+    parts = ("schedule",)
+
+    peak_rate: float | None  # the highest that a scheduler was given
+    position: int | None  # the scheduler's count at this step
+    advance: int | None  # since the step before
+    passes: int  # that step's backward passes
+    length: int | float | None = None  # the count at which the schedule ends
+    argument: str | None = None  # which set that length
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreferenceFigures(Event):
+    """The figures of trl's DPO, reward, GRPO or RLOO trainer at one of its first steps, and its arguments."""
+
+    kind = "preference"
+    parts = ("preference",)
+
+    equal_groups: float | None = None  # frac_reward_zero_std
+    cut_completions: float | None = None  # completions/clipped_ratio
+    reward: float | None = None
+    chosen_reward: float | None = None
+    rejected_reward: float | None = None
+    pairs: int | None = None
+    equal_pairs: int | None = None  # whose two sides are the same tokens
+
+    max_completion_length: int | None = None
+    num_generations: int | None = None
+    temperature: float | None = None
+    disable_dropout: bool | None = None
+    reference_free: bool | None = None

@@ -1,0 +1,110 @@
+"""Where the weights come from and where they go: loads, adapters, resumption, merges and saves."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainwreck.run.events.base import Event
+
+LoadedBy = Literal["pretrained", "adapter", "state_dict"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load(Event):
+    """Weights were loaded."""
+
+    kind = "load"
+    parts = ("loads",)
+
+    loader: LoadedBy
+    lost: int  # weights that the file was meant to fill, and did not
+    expected: int | None = None
+    in_model: str | None = None  # an example of a name
+    in_file: str | None = None
+    number: int | None = None
+    makes_up_for: int | None = None  # the number of an earlier load into the same model
+    inert: bool = False  # a LoRA adapter that was loaded for inference is still at its initial zero
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adapter(Event):
+    """A peft adapter at the first update. Counts are of tensors."""
+
+    kind = "adapter"
+    parts = ("adapter",)
+
+    weights: int  # the adapter's own
+    trainable: int  # of those
+    other_trainable: int
+    trainable_heads: int  # those of the others that are `modules_to_save`
+    to_update: int | None  # trainable ones in the optimizer; None where no step was taken
+    inference_mode: bool
+    merged: bool
+    fresh_unsaved: list[str]  # modules that were drawn at random, and that the adapter's file will lack
+    trained_unsaved: list[str]  # modules that are trained, and that it will lack
+    unmatched_targets: list[str]  # `target_modules` that name no module
+    unadapted: list[str]  # the names of the matrices that have no adapter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """The state of the Trainer that saved the weights."""
+
+    step: int
+    max_steps: int
+    same_epoch_length: bool  # as this run's, which suggests the same data
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start(Event):
+    """What the run had restored by its first update."""
+
+    kind = "start"
+    parts = ("resume", "checkpoints")
+
+    optimizer_state: Literal["restored", "empty"] | None  # None where it keeps none, or cannot be read
+    peak_rate: float  # before any schedule
+    restored_rate: float | None  # in an optimizer's state that was loaded
+    scheduler_step: int | None
+    saved_peak_rate: float | None  # of an optimizer in the file that `torch.load` took the weights from
+    checkpoint: Checkpoint | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointChoice(Event):
+    """How a Trainer will choose its best checkpoint."""
+
+    kind = "best-checkpoint"
+    parts = ("best-checkpoint",)
+
+    metric: str
+    greater_is_better: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merge(Event):
+    """How much of a LoRA adapter reached the first rows of a few layers when it was merged."""
+
+    kind = "merge"
+    parts = ("merges",)
+
+    layers: int
+    storage: str  # `4-bit`, `8-bit` or a dtype
+    kept: float  # the part of the adapter's change that the weights moved by, along that change
+    error: float  # the distance from the exact sum, in units of the change
+    unloaded_trained: bool  # the trained model now has no adapter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Save(Event):
+    """The file that `save_pretrained` wrote, beside the trained weights."""
+
+    kind = "save"
+    parts = ("saves",)
+
+    adapter: bool  # it is an adapter's file, and not a whole model's
+    stored: int
+    compared: int
+    different: list[str]
+    empty: list[str]
+    misnamed: list[str]  # with a wrapper's name in theirs
+    stop_ids: list[int]  # of the generation config at that moment
