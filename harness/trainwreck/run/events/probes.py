@@ -1,5 +1,6 @@
 """What the recorder found by running a batch again."""
 
+import base64
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -21,6 +22,14 @@ class GradientSample(Event):
     tensors: list[str] = field(default_factory=list)
     applied: str | None = None  # packed float32, a row for each tensor
     recomputed: str | None = None
+
+    def __post_init__(self) -> None:
+        sizes = {
+            len(base64.b64decode(packed or "", validate=True)) for packed in (self.applied, self.recomputed)
+        }
+        size = sizes.pop()
+        if sizes or bool(size) != bool(self.tensors) or size % (4 * len(self.tensors) or 1):
+            raise ValueError("the values do not fill a row for each tensor")
 
 
 @dataclass(frozen=True, kw_only=True)
