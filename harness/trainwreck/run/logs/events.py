@@ -114,7 +114,10 @@ def _from_tensor(value: Any, sheet: Sheet) -> float | None:
 
 @cache
 def _types() -> Any:
-    """Declared here because the packages that ship the schema take far longer to install and to import."""
+    """Declared here because `tensorboard` brings gRPC and a web server, and `tensorboardX` imports torch.
+
+    Installing either also makes the Trainer of transformers 4 log to it by default.
+    """
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="trainwreck_events.proto", package="trainwreck")
     for name, fields in _SCHEMA.items():

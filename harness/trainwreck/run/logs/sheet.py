@@ -15,6 +15,7 @@ from trainwreck.run.logs.source import MAX_FIGURES
 from trainwreck.run.model import Floats, Ints
 
 BATCH = 5000  # rows that are converted together
+TELLING_CELLS = 10  # a column with an unknown name is read if one of its first cells is a number
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +111,12 @@ class Sheet:
             named_run, figure = split_run(name)
             if figure.upper().endswith(("__MIN", "__MAX")):
                 continue
-            first = next((cell for cell in cells if cell is not None and cell != ""), None)
-            if is_known(figure) or is_evidence(figure) or number(first, decimal) is not None:
+            first = islice((cell for cell in cells if cell is not None and cell != ""), TELLING_CELLS)
+            if (
+                is_known(figure)
+                or is_evidence(figure)
+                or any(number(cell, decimal) is not None for cell in first)
+            ):
                 found, values = numbers(cells, decimal)
                 if len(found) < len(cells) and self.unreadable is None and is_evidence(figure):
                     self.unreadable = first_unreadable(cells, decimal)

@@ -1,15 +1,16 @@
 """Tables: CSV exports, Markdown, HTML, and columns pasted from a notebook or a forum post."""
 
-import html
 import re
 from collections import Counter
 from collections.abc import Iterator
+from io import StringIO
 from itertools import chain
 from typing import TextIO
 
 from trainwreck.errors import InputError
 from trainwreck.run.logs.console import ESCAPE_CODE
 from trainwreck.run.logs.header import SPACES, Header, guess_header, header_in, separator_of_row, split
+from trainwreck.run.logs.html_tables import with_tables_as_text
 from trainwreck.run.logs.names import JUDGED, is_known, name_of, split_run
 from trainwreck.run.logs.numbers import decimal_mark, first_unreadable, number
 from trainwreck.run.logs.options import LogOptions
@@ -21,9 +22,6 @@ MAX_SPACED_HEADER_WORDS = 200
 LINES_UNDER_HEADER = 3  # a rule or a row of units may come before the first row
 MIN_BARE_ROWS = 3
 _HTML_TABLE = re.compile(r"<t[dh][ >]", re.IGNORECASE)
-_HTML_CELL_END = re.compile(r"</t[dh]>", re.IGNORECASE)
-_HTML_ROW_EDGE = re.compile(r"</?tr\b[^<>]*>", re.IGNORECASE)
-_HTML_TAG = re.compile(r"<[^<>]*>")
 _HEADER_WORD = re.compile("loss|value|reward|norm|rate|lr", re.IGNORECASE)
 _BOX_RULE = re.compile("[\u2502\u2503]")
 _QUOTE_MARK = re.compile(r"^(?:> ?)+", re.MULTILINE)
@@ -46,8 +44,7 @@ def read_table(text: TextIO, options: LogOptions) -> Sheet:
 def _lines(text: TextIO) -> Iterator[str]:
     head = text.read(MAX_HEADER) + text.readline()
     if _HTML_TABLE.search(head):
-        page = _HTML_ROW_EDGE.sub("\n", _HTML_CELL_END.sub("\t", " ".join((head + text.read()).split())))
-        return (html.unescape(row) + "\n" for row in _HTML_TAG.sub("", page).split("\n"))
+        return StringIO(with_tables_as_text(head + text.read()))
     if len(head) < MAX_HEADER:  # short enough to have been pasted
         head = reflowed(_QUOTE_MARK.sub("", head))
     lines = chain(re.findall(r"[^\n]*\n|[^\n]+", head), text)
