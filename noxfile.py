@@ -85,7 +85,7 @@ def baseline(session: nox.Session) -> None:
 @nox.session
 def logs(session: nox.Session) -> None:
     """Measure `diagnose` on the folder of labelled logs after --, and on 1,000,000 records."""
-    install(session, "peers")
+    install(session)
     session.run(PYTHON, "benchmarks/logs.py", *session.posargs)
 
 

@@ -23,7 +23,8 @@ from pathlib import Path
 
 import trainwreck
 
-BIN = Path(sys.executable).parent
+COMMAND = Path(sys.executable).with_name("trainwreck")
+TARGET_SECONDS = 0.5  # for the median log
 UNREADABLE = 2
 
 
@@ -36,9 +37,9 @@ class Process:
     megabytes: float
 
 
-def measure(tool: str, log: Path) -> Process:
+def measure(log: Path) -> Process:
     start = time.perf_counter()
-    command = [str(BIN / tool), "diagnose", str(log), "--json"]
+    command = [str(COMMAND), "diagnose", str(log), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
         assert child.stdout
         output = child.stdout.read()
@@ -61,14 +62,11 @@ def alarms(process: Process) -> set[str] | None:
 def report_labelled(folder: Path, repeats: int) -> None:
     with (folder / "index.tsv").open(encoding="utf-8-sig", newline="") as index:
         labels = {row["file"]: row["label"] for row in csv.DictReader(index, delimiter="\t")}
-    tools = ["trainwreck", *(["runmedic"] if (BIN / "runmedic").exists() else [])]
-    found, fastest = {}, dict[str, list[Process]]()
-    for name in labels:
-        # The tools take turns, so that a busy moment on the machine slows both.
-        rounds = [[measure(tool, folder / name) for tool in tools] for _ in range(repeats)]
-        found[name] = alarms(rounds[0][0])
-        for tool, processes in zip(tools, zip(*rounds, strict=True), strict=True):
-            fastest.setdefault(tool, []).append(min(processes, key=lambda process: process.seconds))
+    fastest = {
+        name: min((measure(folder / name) for _ in range(repeats)), key=lambda process: process.seconds)
+        for name in labels
+    }
+    found = {name: alarms(process) for name, process in fastest.items()}
 
     healthy = [name for name, label in labels.items() if label == "healthy"]
     unclear = [name for name, label in labels.items() if label == "unclear"]
@@ -81,17 +79,15 @@ def report_labelled(folder: Path, repeats: int) -> None:
     print(f"Healthy runs flagged: {len(false_alarms)} of {len(healthy)}")
     print(f"Unclear runs flagged: {sum(bool(found[name]) for name in unclear)} of {len(unclear)}")
     for name in dict.fromkeys(unread + missed + false_alarms):
-        said = "not read" if name in unread else ", ".join(sorted(found[name] or ["no alarm"]))
-        print(f"  {name}: labelled {labels[name]}; {said}")
+        verdict = "not read" if name in unread else ", ".join(sorted(found[name] or ["no alarm"]))
+        print(f"  {name}: labelled {labels[name]}; {verdict}")
 
-    medians = {tool: statistics.median(process.seconds for process in fastest[tool]) for tool in tools}
-    for tool in tools:
-        cpu = statistics.median(process.cpu_seconds for process in fastest[tool])
-        print(f"Median log, whole process, {tool}: {medians[tool]:.3f} s ({cpu:.3f} s of CPU)")
-    if "runmedic" in medians:
-        print(f"Time against runmedic: {medians['trainwreck'] / medians['runmedic']:.2f}x")
-    else:
-        print("Time against runmedic: not measured, because runmedic is not installed")
+    seconds = statistics.median(process.seconds for process in fastest.values())
+    cpu = statistics.median(process.cpu_seconds for process in fastest.values())
+    met = "met" if seconds <= TARGET_SECONDS else "MISSED"
+    print(
+        f"Median log, whole process: {seconds:.3f} s ({cpu:.3f} s of CPU); target {TARGET_SECONDS} s, {met}"
+    )
 
 
 def records(count: int) -> Iterator[dict[str, float]]:
@@ -169,7 +165,7 @@ def report_size(count: int) -> None:
             for size in (count // 10, count):
                 with log.open("wb") as file:
                     file.writelines(write(size))
-                measured.append(measure("trainwreck", log))
+                measured.append(measure(log))
                 if not measured[-1].output or json.loads(measured[-1].output)["runs"][0]["last_step"] != size:
                     sys.exit(f"The {form} of {size:,} records was not read to its end.")
             small, large = measured
@@ -184,7 +180,7 @@ def main() -> None:
     parser.add_argument("--records", type=int, default=1_000_000, help="size of the large logs; 0 skips them")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each log; the fastest counts")
     arguments = parser.parse_args()
-    # pip has done this for runmedic, and does it for us too, except in an editable install.
+    # pip does this too, except in an editable install.
     compileall.compile_dir(Path(trainwreck.__file__).parent, quiet=1)
     if arguments.folder:
         if not (arguments.folder / "index.tsv").is_file():

@@ -1,4 +1,5 @@
-// From steps and values to pixels.
+// From steps and values to pixels. A failing run's values span all of fp32, which uPlot 1.6 cannot draw:
+// it leaves an axis up to 3e38 without labels, and a log axis down to 1e-30 crashes the tab.
 
 function linearScale(low, high, from, to) {
   const scale = (value) => from + ((value - low) / (high - low)) * (to - from);
