@@ -5,14 +5,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainwreck.diagnosis import diagnose
     from trainwreck.errors import InputError
+    from trainwreck.report.api import diagnose
     from trainwreck.watching.api import watch
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "diagnose", "watch"]
 
-_HOMES = {"InputError": "errors", "diagnose": "diagnosis", "watch": "watching.api"}
+_HOMES = {"InputError": "errors", "diagnose": "report.api", "watch": "watching.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trainwreck
+from trainwreck.analysis.inspection import inspect_runs
 from trainwreck.bench.results import read_results, results_json
-from trainwreck.inspection import inspect_runs
 from trainwreck.run.recording import read_recording
 
 HERE = Path(__file__).parent

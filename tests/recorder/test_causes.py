@@ -8,8 +8,8 @@ import torch
 from datasets import Dataset
 
 from recorder import tiny
+from trainwreck.analysis.suspect_steps import suspect_steps
 from trainwreck.detectors.judge import judge
-from trainwreck.detectors.suspects import suspect_steps
 from trainwreck.run.recording import read_recording
 from watching import alarms, on_ranks, record, watching
 

@@ -84,6 +84,7 @@ def recorded_run(steps=200, spike=SPIKE, kept=None, layers=6):
     }
     return Run(
         curves=curves,
+        settings={"world_size": 2, "first_checksum": [0.0, 0.0]},
         ranks=tuple(Rank(rank, curves, np.zeros(0, STEP_SAMPLE), Ending("finished")) for rank in (0, 1)),
         layer_gradients=LayerGradients(
             tuple(f"model.layers.{n}" for n in range(layers)),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from report.made_runs import JUNK, JUNK_ROW, SPIKE, falling_loss, finding, recorded_run, series
-from trainwreck.diagnosis import diagnose_runs
+from trainwreck.analysis.diagnosis import diagnose_runs
 from trainwreck.report.page.document import write_page
 from trainwreck.report.text import plain
 from trainwreck.run.model import LabelledRun, Run

@@ -7,8 +7,9 @@ import pytest
 
 import trainwreck
 from report.made_runs import falling_loss, series
+from trainwreck.analysis.diagnosis import diagnose_runs
 from trainwreck.detectors import DETECTORS
-from trainwreck.diagnosis import diagnose_runs
+from trainwreck.report.diagnosis_text import diagnosis_text
 from trainwreck.run.model import LabelledRun, Run
 
 HEALTHY = falling_loss(200)
@@ -44,7 +45,7 @@ def test_a_recording_without_training_is_undecided():
     diagnosis = diagnose_runs([])
     assert (diagnosis.verdict, diagnosis.exit_status) == ("undecided", 3)
     assert "no training run" in diagnosis.not_checked[0].reason
-    assert len(str(diagnosis).splitlines()) <= 5
+    assert len(diagnosis_text(diagnosis).splitlines()) <= 5
 
 
 def test_an_ignored_detector_is_listed_as_not_checked():
@@ -56,7 +57,7 @@ def test_an_ignored_detector_is_listed_as_not_checked():
 
 
 def test_the_report_names_runs_inertly():
-    text = str(diagnose_runs([logged(HEALTHY), logged(BROKEN, "lr\x1b[2J")]))
+    text = diagnosis_text(diagnose_runs([logged(HEALTHY), logged(BROKEN, "lr\x1b[2J")]))
     assert r"findings   run 1: lr\x1b[2J (200 steps)" in text
     assert "\x1b" not in text
 
@@ -64,8 +65,8 @@ def test_the_report_names_runs_inertly():
 def test_the_causes_that_a_log_cannot_show_take_one_line():
     diagnosis = diagnose_runs([logged(HEALTHY)])
     causes = {d.name for d in DETECTORS if d.kind == "cause"} & {e.detector for e in diagnosis.not_checked}
-    assert f"{len(causes)} causes: a log cannot show them" in str(diagnosis)
-    assert not any(name in str(diagnosis) for name in causes)
+    assert f"{len(causes)} causes: a log cannot show them" in diagnosis_text(diagnosis)
+    assert not any(name in diagnosis_text(diagnosis) for name in causes)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +79,7 @@ def test_the_command_and_the_function_agree(loss, verdict, status, tmp_path):
     document = json.loads(result.stdout, parse_constant=pytest.fail)
     assert (document["verdict"], result.returncode) == (verdict, status)
     assert document == trainwreck.diagnose(log).to_dict()
+    assert repr(trainwreck.diagnose(log)).splitlines()[-1].startswith(f"{verdict}: ")
     assert verdict in (tmp_path / "new" / "page.html").read_text(encoding="utf-8")
 
 
@@ -88,7 +90,7 @@ def test_a_log_is_judged_without_the_heavy_imports(tmp_path):
     assert result.stdout.startswith("error  nonfinite")
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "numpy" in imported
-    assert not imported & {"jinja2", "rich", "torch"}
+    assert not imported & {"jinja2", "torch"}
 
 
 @pytest.mark.parametrize(

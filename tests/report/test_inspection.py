@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from report.made_runs import ANSWER, JUNK, JUNK_ROW, SPIKE, finding, ordinary_batch, recorded_run, sample_of
-from trainwreck import inspection as inspection_module
+from trainwreck.analysis import inspection as inspection_module
+from trainwreck.analysis.inspection import inspect_runs
 from trainwreck.detectors.judge import Judgement
 from trainwreck.errors import InputError
-from trainwreck.inspection import inspect_runs
 from trainwreck.report.inspection_text import inspection_text
 from trainwreck.report.style import Style
 from trainwreck.run.format import MEASURED, STEP_SAMPLE

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from report.made_runs import ANSWER, falling_loss, recorded_run, sample_of, series
-from trainwreck.diagnosis import diagnose_runs
+from trainwreck.analysis.diagnosis import diagnose_runs
 from trainwreck.report.page.curves import layer_data, logged_loss_differs, thin
 from trainwreck.report.page.document import render_page
 from trainwreck.report.page.steps import MOST_TOKENS, step_data

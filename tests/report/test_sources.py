@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from report.made_runs import sample_of
+from trainwreck.analysis.sources import rows as rows_module
+from trainwreck.analysis.sources.attribution import find_sources
+from trainwreck.analysis.sources.rows import Row, read_rows
+from trainwreck.analysis.sources.search import find_rows
 from trainwreck.errors import InputError
-from trainwreck.sources import rows as rows_module
-from trainwreck.sources.attribution import find_sources
-from trainwreck.sources.rows import Row, read_rows
-from trainwreck.sources.search import find_rows
 
 PREAMBLE = "Below is an instruction that describes a task. Write a response that completes the request."
 VOCABULARY = "amber bridge candle dune ember fjord grove harbour island juniper kettle lantern meadow north"

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from report.made_runs import finding
-from trainwreck.diagnosis import finding_json
+from trainwreck.analysis.diagnosis import finding_json
 from trainwreck.report.findings import finding_text
 from trainwreck.report.style import Style
 from trainwreck.report.text import plain

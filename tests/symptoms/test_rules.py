@@ -8,7 +8,7 @@ import pytest
 
 from symptoms.families import alarms, decay, jitter, judged, run_of
 from trainwreck.detectors.symptoms import SYMPTOMS
-from trainwreck.detectors.symptoms.suspects import ADVICE
+from trainwreck.detectors.symptoms.likely_causes import ADVICE
 from trainwreck.run.model import Series
 
 CASES = Path(__file__).parents[2] / "cases"

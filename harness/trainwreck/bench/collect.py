@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
+from trainwreck.analysis.diagnosis import finding_json
 from trainwreck.bench.case import BROKEN, Case, complaints
 from trainwreck.bench.job import Job, Receipt, read_models, read_receipt
 from trainwreck.bench.job_log import anonymous, explained, last_line, log_tail
@@ -16,7 +17,6 @@ from trainwreck.bench.plan import Plan, Request
 from trainwreck.bench.results import OUR_TOOL, ArmSummary, CaseResult, Curve, Failure, RunResult, ToolScore
 from trainwreck.bench.scoring import ADMISSION_SEEDS, admission, score_control, score_tool, surprises
 from trainwreck.bench.sources import revision
-from trainwreck.diagnosis import finding_json
 
 DETAILED_SEED = 0  # the only one whose curves and evidence go into the results
 CURVE_POINTS = 120

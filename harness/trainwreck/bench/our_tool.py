@@ -7,7 +7,7 @@ from pathlib import Path
 from trainwreck.bench.scoring import Alarm
 from trainwreck.detectors import DETECTORS
 from trainwreck.detectors.base import Detector
-from trainwreck.detectors.judge import Finding, Verdict, in_reading_order, judge
+from trainwreck.detectors.judge import Finding, Verdict, in_reading_order, judge, overall_verdict
 from trainwreck.run.model import Run
 from trainwreck.run.recording import read_recording
 
@@ -29,6 +29,9 @@ def opinion_of(
     runs: Sequence[Run], fault_step: int | None, detectors: Sequence[Detector] = DETECTORS
 ) -> Opinion:
     judgements = [judge(run, index, detectors) for index, run in enumerate(runs)]
+    damaged = [f"Damaged lines: {', '.join(run.damaged)}." for run in runs if run.damaged]
+    if faults := [*damaged, *(fault for judgement in judgements for fault in judgement.faults)]:
+        raise RuntimeError(" ".join(faults))
     findings = in_reading_order(finding for judgement in judgements for finding in judgement.findings)
     by_name = {detector.name: detector for detector in detectors}
     alarms = tuple(
@@ -42,8 +45,7 @@ def opinion_of(
         for finding in findings
         if finding.is_alarm
     )
-    cleared = any(judgement.verdict == "clean" for judgement in judgements)
-    return Opinion("findings" if alarms else "clean" if cleared else "undecided", findings, alarms)
+    return Opinion(overall_verdict(judgements), findings, alarms)
 
 
 def _delay(run: Run, detector: Detector, fault_step: int) -> int:

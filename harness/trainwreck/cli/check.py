@@ -33,8 +33,8 @@ def check(
 
     Exits with 0 if clean, 1 on a warning or error, 2 if the script failed before training, 3 if it never trained.
     """
+    from trainwreck.analysis.diagnosis import diagnose_runs
     from trainwreck.detectors import known_detectors
-    from trainwreck.diagnosis import diagnose_runs
     from trainwreck.recorder.options import Options
     from trainwreck.report.diagnosis_text import diagnosis_text
     from trainwreck.report.style import Style

@@ -43,7 +43,7 @@ def diagnose(
 
     Exits with 0 if clean, 1 on a warning or error, 2 on unreadable input, 3 on too little evidence.
     """
-    from trainwreck.diagnosis import diagnose_runs, read_runs
+    from trainwreck.analysis.diagnosis import diagnose_runs, read_runs
     from trainwreck.report.diagnosis_text import diagnosis_text
     from trainwreck.report.style import Style
     from trainwreck.run.logs import LogOptions

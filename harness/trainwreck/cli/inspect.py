@@ -37,7 +37,7 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
 ) -> None:
     """Show what the model was fed at a step, largest share of the loss first."""
-    from trainwreck.inspection import inspect_recording
+    from trainwreck.analysis.inspection import inspect_recording
     from trainwreck.report.inspection_text import inspection_text
     from trainwreck.report.style import Style
 

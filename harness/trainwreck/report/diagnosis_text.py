@@ -1,22 +1,16 @@
-"""A diagnosis for the terminal: the findings, then what was cleared and what was not, then the verdict."""
+"""A diagnosis for the terminal: the findings, then what we could not see, then the verdict."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
+from trainwreck.analysis.diagnosis import Diagnosis, RunVerdict
 from trainwreck.detectors.judge import Finding
-from trainwreck.diagnosis import IGNORED
 from trainwreck.report.findings import finding_lines, finding_scope
 from trainwreck.report.style import PLAIN, Style
 from trainwreck.report.text import counted, plain
-from trainwreck.report.unchecked import Gap, fold_unchecked
-
-if TYPE_CHECKING:
-    from trainwreck.diagnosis import Diagnosis, RunVerdict
-
-MOST_REASONS = 8
+from trainwreck.report.unchecked import check_counts, fold_unchecked
 
 
-def diagnosis_text(diagnosis: "Diagnosis", style: Style = PLAIN) -> str:
+def diagnosis_text(diagnosis: Diagnosis, style: Style = PLAIN) -> str:
     several = len(diagnosis.runs) > 1
     blocks = [
         _finding(finding, run_name(diagnosis.runs[finding.run]) if several else None, style)
@@ -24,17 +18,20 @@ def diagnosis_text(diagnosis: "Diagnosis", style: Style = PLAIN) -> str:
     ]
     if several:
         blocks.append("\n".join(_run_line(run, style) for run in diagnosis.runs))
+    blocks.append("\n".join(style.fill(f"Bug in trainwreck: {plain(fault)}") for fault in diagnosis.faults))
     blocks.append("\n".join(_coverage(diagnosis, style)))
     blocks.append(f"{style.paint(diagnosis.verdict, diagnosis.verdict)}: {verdict_sentence(diagnosis)}")
     return "\n\n".join(block for block in blocks if block)
 
 
-def verdict_sentence(diagnosis: "Diagnosis") -> str:
+def verdict_sentence(diagnosis: Diagnosis) -> str:
     """What follows the verdict: `1 error and 2 warnings in 400 steps on 2 ranks.`"""
     runs = diagnosis.runs
     if not runs:
         return "no training was seen."
     extent = run_extent(runs[0]) if len(runs) == 1 else counted(len(runs), "run")
+    if diagnosis.verdict == "undecided" and diagnosis.passed:
+        return f"no warning or error in {extent}, but too much went unseen to call it clean."
     if diagnosis.verdict == "undecided":
         return f"no detector had enough evidence in {extent}."
     tally = Counter(finding.severity for finding in diagnosis.findings)
@@ -48,12 +45,12 @@ def verdict_sentence(diagnosis: "Diagnosis") -> str:
     return f"no warning or error in {extent}.{caveat}"
 
 
-def run_name(run: "RunVerdict") -> str:
+def run_name(run: RunVerdict) -> str:
     number = f"run {run.run}"
     return number if run.label in ("", number) else f"{number}: {plain(run.label)}"
 
 
-def run_extent(run: "RunVerdict") -> str:
+def run_extent(run: RunVerdict) -> str:
     steps = counted(run.last_step, "step")
     return f"{steps} on {run.ranks} ranks" if run.ranks and run.ranks > 1 else steps
 
@@ -65,28 +62,15 @@ def _finding(finding: Finding, run: str | None, style: Style) -> str:
     return "\n".join([heading, *(style.fill(line, "  ") for line in finding_lines(finding))])
 
 
-def _run_line(run: "RunVerdict", style: Style) -> str:
+def _run_line(run: RunVerdict, style: Style) -> str:
     verdict = style.paint(run.verdict.ljust(len("undecided")), run.verdict)
     return f"{verdict}  {run_name(run)} ({run_extent(run)})"
 
 
-def _coverage(diagnosis: "Diagnosis", style: Style) -> list[str]:
-    lines = []
-    if diagnosis.passed:
-        lines.append(style.fill(f"Passed: {', '.join(diagnosis.passed)}."))
-    folded = fold_unchecked(diagnosis)
-    if folded:
-        lines.append("Not checked:")
-        lines += [style.fill(line, "  ") for line in _gap_lines(folded)]
-    return [style.paint(line, "dim") for line in lines]
-
-
-def _gap_lines(gaps: list[Gap]) -> list[str]:
-    """Most detectors do not apply to any one run, and their reasons would push the findings off the screen."""
-    rest = [gap for gap in gaps if "recorder:" not in gap.what and gap.reason != IGNORED]
-    if len(rest) <= MOST_REASONS:
-        rest = []
-    lines = [f"{gap.what}: {gap.reason}" for gap in gaps if gap not in rest]
-    if rest:
-        lines.append(f"{', '.join(gap.what for gap in rest)}. --json and --html say why.")
+def _coverage(diagnosis: Diagnosis, style: Style) -> list[str]:
+    lines = [style.fill(f"{gap.what}: {gap.reason}", "  ") for gap in fold_unchecked(diagnosis)]
+    if lines:
+        lines.insert(0, "Could not see:")
+    if counts := check_counts(diagnosis):
+        lines.append(style.paint(counts, "dim"))
     return lines

@@ -24,9 +24,16 @@ def finding_scope(finding: "Finding") -> str:
 
 
 def finding_lines(finding: "Finding") -> list[str]:
-    """What stands under the heading: the message, the fix and where to read more."""
+    """What stands under the heading: the message, the place, the fix and where to read more."""
     lines = finding.message.split("\n")
+    lines += finding_pointers(finding)
     if finding.fix:
         lines += f"Fix: {finding.fix}".split("\n")
     lines.append(f"More: trainwreck explain {finding.detector}")
     return [plain(line) for line in lines if line.strip()]
+
+
+def finding_pointers(finding: "Finding") -> list[str]:
+    """The line of the user's code and the argument to change, where they are known."""
+    lines = [f"At: {finding.location.file}:{finding.location.line}"] if finding.location else []
+    return lines + ([f"Setting: {finding.setting}"] if finding.setting else [])

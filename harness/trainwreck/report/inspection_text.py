@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from trainwreck.inspection import Inspection
-from trainwreck.report.cost import is_costly
+from trainwreck.analysis.costly_tokens import is_costly
+from trainwreck.analysis.inspection import Inspection
+from trainwreck.analysis.sources.attribution import Source
 from trainwreck.report.marked_tokens import legend, marked_lines
 from trainwreck.report.style import PLAIN, Style
 from trainwreck.report.text import counted, figure, plain
 from trainwreck.run.samples import Sample
-from trainwreck.sources.attribution import Source
 
 INDENT = "   "
 PIPE_WIDTH = 100
@@ -41,7 +41,9 @@ def step_facts(inspection: Inspection) -> list[str]:
     heard = {sample.rank for sample in inspection.samples}
     bare = [rank for rank in inspection.missing_ranks if rank in heard]
     silent = [rank for rank in inspection.missing_ranks if rank not in heard]
-    if not inspection.kept:
+    if inspection.damaged:
+        facts.append("This step's batch is damaged in the recording: only its rows and figures are known.")
+    elif not inspection.kept:
         facts.append("This step's batch was not kept: only its rows and figures are known.")
     elif bare:
         facts.append(f"No batch was kept from {_numbered('rank', bare)}, only rows and figures.")

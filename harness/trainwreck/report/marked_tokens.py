@@ -1,11 +1,12 @@
 """A sample's tokens for the terminal: in colour, or with a line of marks under each line of text."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from trainwreck.report.cost import is_costly
+from rich.cells import cell_len
+
+from trainwreck.analysis.costly_tokens import is_costly
 from trainwreck.report.style import Style
 from trainwreck.report.text import counted, plain
 from trainwreck.run.samples import Token
@@ -53,7 +54,7 @@ def _wrap(tokens: Sequence[Token], costly_above: float, width: int) -> list[_Lin
     for token in tokens:
         text = plain(token.text)
         role = "costly" if is_costly(token, costly_above) else "supervised" if token.supervised else "masked"
-        cells = _cells(text)
+        cells = cell_len(text)
         # Near the margin, a new word starts a new line, so that most words stay whole.
         margin = width * 7 // 8 if text.startswith(" ") else width
         if lines[-1].pieces and lines[-1].width + cells > margin:
@@ -79,15 +80,9 @@ def _render(line: _Line, style: Style) -> list[str]:
     ]
     if style.colour:
         return ["".join(_paint(text, role, style) for role, text in runs)]
-    marks = "".join(_MARKS[role] * _cells(text) for role, text in runs).rstrip()
+    marks = "".join(_MARKS[role] * cell_len(text) for role, text in runs).rstrip()
     return ["".join(text for _, text in runs), *([marks] if marks else [])]
 
 
 def _paint(text: str, role: str, style: Style) -> str:
     return text if role == "supervised" else style.paint(text, "dim" if role == "masked" else role)
-
-
-def _cells(text: str) -> int:
-    """How many columns of a terminal `text` takes."""
-    visible = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)

@@ -1,23 +1,24 @@
-"""Colour and line width for the terminal. `rich` would add a third to the time that a diagnosis takes."""
+"""Colour and line width for the terminal."""
 
-import os
-import shutil
 import textwrap
 from dataclasses import dataclass
 from typing import TextIO
 
+import rich.style
+from rich.console import Console
+
 WIDEST_LINE = 120
 NARROWEST_LINE = 40
-_CODES = {
-    "bold": "1",
-    "dim": "2",
-    "error": "1;31",
-    "warning": "1;33",
-    "note": "1;36",
-    "findings": "1;31",
-    "clean": "1;32",
-    "undecided": "1;33",
-    "costly": "1;4;31",
+_ROLES = {
+    "bold": "bold",
+    "dim": "dim",
+    "error": "bold red",
+    "warning": "bold yellow",
+    "note": "bold cyan",
+    "findings": "bold red",
+    "clean": "bold green",
+    "undecided": "bold yellow",
+    "costly": "bold underline red",
 }
 
 
@@ -30,14 +31,14 @@ class Style:
 
     @classmethod
     def of(cls, stream: TextIO) -> "Style":
-        terminal = stream.isatty()
-        capable = terminal and os.environ.get("TERM") != "dumb"
-        colour = (capable or bool(os.environ.get("FORCE_COLOR"))) and not os.environ.get("NO_COLOR")
-        width = max(NARROWEST_LINE, min(shutil.get_terminal_size().columns, WIDEST_LINE))
-        return cls(colour, width if terminal else None)
+        console = Console(file=stream)
+        width = max(NARROWEST_LINE, min(console.width, WIDEST_LINE))
+        return cls(
+            console.color_system is not None and not console.no_color, width if stream.isatty() else None
+        )
 
     def paint(self, text: str, role: str) -> str:
-        return f"\x1b[{_CODES[role]}m{text}\x1b[0m" if self.colour and text else text
+        return rich.style.Style.parse(_ROLES[role]).render(text) if self.colour else text
 
     def fill(self, text: str, indent: str = "") -> str:
         """`text` behind `indent`, broken between words where the terminal is too narrow for it."""

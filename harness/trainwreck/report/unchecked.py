@@ -1,45 +1,66 @@
-"""Folds the long list of checks that lacked their evidence into a few lines."""
+"""Sums up the checks that gave no finding: what we could not see, and how many passed or do not apply."""
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from trainwreck.analysis.diagnosis import Diagnosis
 from trainwreck.detectors import DETECTORS
+from trainwreck.detectors.wording import sentence
 from trainwreck.report.text import counted, plain
-
-if TYPE_CHECKING:
-    from trainwreck.diagnosis import Diagnosis
 
 MOST_NAMES = 6
 NEEDS_RECORDING = "a log cannot show them. Record the run: trainwreck watch train.py"
+_RECORDER = "recorder:"
 
 
 @dataclass(frozen=True)
 class Gap:
     what: str
-    reason: str
+    reason: str  # with the way to let us see it
 
 
-def fold_unchecked(diagnosis: "Diagnosis") -> list[Gap]:
-    """One entry for each reason, and a single one for all the causes that a log cannot show."""
+def fold_unchecked(diagnosis: Diagnosis) -> list[Gap]:
+    """One entry for each reason, the recorder's own first, and one for all the causes that a log cannot show."""
     causes = {detector.name for detector in DETECTORS if detector.kind == "cause"}
     logs = {run.run for run in diagnosis.runs if run.source == "log"}
     runs_of: dict[tuple[str, str], list[int | None]] = defaultdict(list)
     beyond_logs = set()
-    for entry in diagnosis.not_checked:
+    unseen = [entry for entry in diagnosis.not_checked if entry.applicable]
+    for entry in sorted(unseen, key=lambda entry: not entry.detector.startswith(_RECORDER)):
         if entry.detector in causes and entry.run in logs:
             beyond_logs.add(entry.detector)
         else:
-            runs_of[entry.detector, entry.reason].append(entry.run)
+            reason = " ".join(filter(None, (sentence(entry.reason), entry.remedy)))
+            runs_of[entry.detector, reason].append(entry.run)
 
     names_of: dict[tuple[str, str], list[str]] = defaultdict(list)
     for (name, reason), runs in runs_of.items():
         where = "" if len(runs) >= len(diagnosis.runs) else f" ({_listed([f'run {run}' for run in runs])})"
         names_of[where, reason].append(name)
-    gaps = [Gap(plain(_listed(names)) + where, plain(reason)) for (where, reason), names in names_of.items()]
+    gaps = [Gap(plain(_checks(names)) + where, plain(reason)) for (where, reason), names in names_of.items()]
     if beyond_logs:
         gaps.append(Gap(counted(len(beyond_logs), "cause"), NEEDS_RECORDING))
     return gaps
+
+
+def check_counts(diagnosis: Diagnosis) -> str:
+    """`31 checks passed, and 20 do not apply.` Empty where there are none of either."""
+    concerned = {
+        *diagnosis.passed,
+        *(finding.detector for finding in diagnosis.findings),
+        *(entry.detector for entry in diagnosis.not_checked if entry.applicable),
+    }
+    absent = len({entry.detector for entry in diagnosis.not_checked} - concerned)
+    if not diagnosis.passed and not absent:
+        return ""
+    rest = f", and {absent} {'does' if absent == 1 else 'do'} not apply" if absent else ""
+    return f"{counted(len(diagnosis.passed), 'check')} passed{rest}. --json names them."
+
+
+def _checks(names: list[str]) -> str:
+    """A blind spot goes by the checks that it held up, if there are any."""
+    checks = [name for name in names if not name.startswith(_RECORDER)] or names
+    return ", ".join(checks) if len(checks) <= MOST_NAMES else counted(len(checks), "check")
 
 
 def _listed(names: list[str]) -> str:

@@ -40,8 +40,8 @@ from trainwreck.detectors.symptoms.curves import (
     starting_level,
     training_loss,
 )
+from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import caution, in_blocks, median, noise, quantile
-from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Run, Series
 
 NAME = "divergence"

@@ -40,8 +40,8 @@ from trainwreck.detectors.symptoms.curves import (
     starting_level,
     where,
 )
+from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import fall, in_blocks, median, quantile, tail_limit, trailing_median
-from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Run, Series
 
 NAME = "exploding-grad"

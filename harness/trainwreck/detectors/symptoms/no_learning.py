@@ -47,8 +47,8 @@ from trainwreck.detectors.symptoms.curves import (
     training_loss,
 )
 from trainwreck.detectors.symptoms.divergence import find_climb
+from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import fall, in_blocks, median, noise
-from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.detectors.symptoms.zero_lr import find_idle_steps
 from trainwreck.run.model import Run, Series
 

@@ -30,8 +30,8 @@ import numpy as np
 
 from trainwreck.detectors.base import Detector, Fault, Severity
 from trainwreck.detectors.symptoms.curves import CURVES, SCALER_HALVINGS, evaluation_losses, interval, need
+from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import final_streak
-from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Ints, Run, Series
 
 NAME = "nonfinite"

@@ -36,8 +36,8 @@ from trainwreck.detectors.symptoms.curves import (
     require_falling_loss,
 )
 from trainwreck.detectors.symptoms.divergence import find_climb
+from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import in_blocks, median, noise
-from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Run, Series
 
 NAME = "overfit"

@@ -40,8 +40,8 @@ from trainwreck.detectors.symptoms.curves import (
     training_loss,
 )
 from trainwreck.detectors.symptoms.divergence import find_climb
+from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import median, noise, tail_limit, trailing_median
-from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Floats, Run, Series
 
 NAME = "spike"

@@ -34,7 +34,7 @@ from trainwreck.detectors.symptoms.curves import (
     need,
     require_one_objective,
 )
-from trainwreck.detectors.symptoms.suspects import symptom
+from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.run.model import Run
 
 NAME = "zero-loss"

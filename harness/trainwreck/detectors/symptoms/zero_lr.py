@@ -24,8 +24,8 @@ import numpy as np
 
 from trainwreck.detectors.base import Detector, Fault
 from trainwreck.detectors.symptoms.curves import CURVES, MIN_RECORDS, SCALER_HALVINGS, finite, need, where
+from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import fall, streaks
-from trainwreck.detectors.symptoms.suspects import symptom
 from trainwreck.run.model import Run, Series
 
 NAME = "zero-lr"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainwreck.report.strict_json import strict
+from trainwreck.analysis.strict_json import strict
 from trainwreck.run.model import EMPTY, Floats, Ints, LayerGradients, Run, Series
 
 POINTS_PER_BUCKET = 3

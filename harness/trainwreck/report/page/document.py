@@ -13,17 +13,17 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
 from trainwreck import __version__
+from trainwreck.analysis.diagnosis import Diagnosis
+from trainwreck.analysis.strict_json import strict
 from trainwreck.detectors.judge import Finding
-from trainwreck.diagnosis import Diagnosis
 from trainwreck.errors import InputError
 from trainwreck.report.diagnosis_text import run_extent, run_name, verdict_sentence
-from trainwreck.report.findings import finding_scope
+from trainwreck.report.findings import finding_pointers, finding_scope
 from trainwreck.report.page.curves import chart_data, layer_data
 from trainwreck.report.page.embedding import embedded
 from trainwreck.report.page.steps import step_data
-from trainwreck.report.strict_json import strict
 from trainwreck.report.text import plain
-from trainwreck.report.unchecked import fold_unchecked
+from trainwreck.report.unchecked import check_counts, fold_unchecked
 from trainwreck.run.model import Run
 
 # Shared among the runs. A point takes up to 20 bytes and a cell up to 11, so a page stays under 5 MB.
@@ -56,6 +56,7 @@ def render_page(diagnosis: Diagnosis, runs: Sequence[Run], title: str) -> str:
         "plain": plain,
         "prose": _prose,
         "scope": finding_scope,
+        "pointers": finding_pointers,
         "run_name": run_name,
         "extent": run_extent,
         "evidence": _evidence,
@@ -66,6 +67,7 @@ def render_page(diagnosis: Diagnosis, runs: Sequence[Run], title: str) -> str:
         diagnosis=diagnosis,
         summary=verdict_sentence(diagnosis),
         gaps=fold_unchecked(diagnosis),
+        counts=check_counts(diagnosis),
         has_samples=any(run["steps"] for run in data),
         data=embedded(data),
         style=_asset("page.css"),

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from trainwreck.analysis.costly_tokens import is_costly
+from trainwreck.analysis.inspection import inspect_step
+from trainwreck.analysis.strict_json import strict
+from trainwreck.analysis.suspect_steps import suspect_steps
 from trainwreck.detectors.judge import Finding
-from trainwreck.detectors.suspects import suspect_steps
-from trainwreck.inspection import inspect_step
-from trainwreck.report.cost import is_costly
 from trainwreck.report.inspection_text import sample_facts, sample_name, step_facts
 from trainwreck.report.page.embedding import embedded
-from trainwreck.report.strict_json import strict
 from trainwreck.report.text import plain
 from trainwreck.run.model import Run
 from trainwreck.run.samples import Sample

@@ -1,18 +1,17 @@
 """Reads a recording or a log, judges each of its runs, and sums up."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from trainwreck.analysis.strict_json import strict
 from trainwreck.detectors import DETECTORS, known_detectors
 from trainwreck.detectors.judge import Finding, Judgement, Verdict, in_reading_order, judge, overall_verdict
-from trainwreck.report.strict_json import strict
+from trainwreck.run.logs import LogOptions, read_logs
 from trainwreck.run.model import LabelledRun
-
-if TYPE_CHECKING:
-    from trainwreck.run.logs import LogOptions
+from trainwreck.run.recording import is_recording
 
 EXIT_STATUS = {"clean": 0, "findings": 1, "undecided": 3}
 NO_TRAINING = "The recording holds no training run: the script ended before any training was seen."
@@ -31,14 +30,16 @@ class RunVerdict:
 
 @dataclass(frozen=True)
 class Unchecked:
-    """A detector that lacked its evidence. `run` is None where there was no run to check."""
+    """A detector that gave no answer. `run` is None where there was no run to check."""
 
     detector: str
     run: int | None
     reason: str
+    applicable: bool = True  # false where there was nothing to check, true where we could not see
+    remedy: str | None = None  # how to let us see
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Diagnosis:
     """What `trainwreck diagnose` reports. The attributes are named as the keys of its JSON."""
 
@@ -47,6 +48,7 @@ class Diagnosis:
     findings: list[Finding]
     passed: list[str]
     not_checked: list[Unchecked]
+    faults: list[str] = field(default_factory=list)  # bugs of our own, in a detector or in the recorder
 
     @property
     def exit_status(self) -> int:
@@ -59,35 +61,16 @@ class Diagnosis:
             "findings": [finding_json(finding) for finding in self.findings],
             "passed": list(self.passed),
             "not_checked": [asdict(entry) for entry in self.not_checked],
+            "faults": list(self.faults),
         }
 
-    def __repr__(self) -> str:
-        """The report itself, since a notebook shows the repr of a cell's last value."""
-        from trainwreck.report.diagnosis_text import diagnosis_text
 
-        return diagnosis_text(self)
+def read_runs(path: str | PathLike[str], options: LogOptions | None = None) -> list[LabelledRun]:
+    if path != "-" and is_recording(Path(path)):
+        from trainwreck.run.recording.reader import RecordingReader  # a log does without the events' validators
 
-
-def diagnose(
-    path: str | PathLike[str], *, ignore: Iterable[str] = (), options: "LogOptions | None" = None
-) -> Diagnosis:
-    """Judge a recording, a log file, a Trainer output folder, or standard input (`-`).
-
-    `ignore` names detectors to leave out, and `options` settles what a log leaves ambiguous.
-    Raises InputError where `path` cannot be read.
-    """
-    return diagnose_runs(read_runs(path, options), ignore=ignore)
-
-
-def read_runs(path: str | PathLike[str], options: "LogOptions | None" = None) -> list[LabelledRun]:
-    if path != "-" and Path(path).is_dir():
-        from trainwreck.run.recording import is_recording, read_recording
-
-        if is_recording(Path(path)):
-            return [LabelledRun(f"run {index}", run) for index, run in enumerate(read_recording(Path(path)))]
-
-    from trainwreck.run.logs import LogOptions, read_logs
-
+        runs = RecordingReader(Path(path)).read_labelled()
+        return [LabelledRun(one.label or f"run {index}", one.run) for index, one in enumerate(runs)]
     return read_logs(fspath(path), options or LogOptions())
 
 
@@ -106,16 +89,24 @@ def diagnose_runs(runs: Sequence[LabelledRun], *, ignore: Iterable[str] = ()) ->
         findings=list(findings),
         passed=[detector.name for detector in detectors if detector.name in cleared],
         not_checked=[
-            Unchecked(name, index, reason)
+            entry
             for index, judgement in enumerate(judgements)
-            for name, reason in (dict.fromkeys(ignored, IGNORED) | dict(judgement.not_checked)).items()
+            for entry in _unchecked(index, judgement, ignored)
         ],
+        faults=list(dict.fromkeys(fault for judgement in judgements for fault in judgement.faults)),
     )
+
+
+def _unchecked(index: int, judgement: Judgement, ignored: Iterable[str]) -> list[Unchecked]:
+    return [
+        Unchecked(name, index, reason, name not in judgement.not_applicable, judgement.remedies.get(name))
+        for name, reason in (dict.fromkeys(ignored, IGNORED) | dict(judgement.not_checked)).items()
+    ]
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
     """A finding as strict JSON. Non-finite numbers become the strings NaN, Infinity and -Infinity."""
-    return strict(vars(finding))
+    return strict(vars(finding) | {"location": finding.location and vars(finding.location)})
 
 
 def _run_verdict(index: int, labelled: LabelledRun, judgement: Judgement) -> RunVerdict:

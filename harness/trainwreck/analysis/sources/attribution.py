@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainwreck.report.cost import is_costly
+from trainwreck.analysis.costly_tokens import is_costly
+from trainwreck.analysis.sources.overlap import squeeze
+from trainwreck.analysis.sources.rows import read_rows
+from trainwreck.analysis.sources.search import Match, find_rows
 from trainwreck.run.samples import Sample, Token
-from trainwreck.sources.overlap import squeeze
-from trainwreck.sources.rows import read_rows
-from trainwreck.sources.search import Match, find_rows
 
 DRIFT = 16  # characters that tokens holding part of a character each may leave unaccounted for
 

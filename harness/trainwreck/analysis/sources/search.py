@@ -13,8 +13,17 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.sources.overlap import GRAM, LONG_MATCH, MOSTLY, Overlap, Span, overlap, probes, squeeze
-from trainwreck.sources.rows import Row
+from trainwreck.analysis.sources.overlap import (
+    GRAM,
+    LONG_MATCH,
+    MOSTLY,
+    Overlap,
+    Span,
+    overlap,
+    probes,
+    squeeze,
+)
+from trainwreck.analysis.sources.rows import Row
 
 COMMON = 20  # rows that share something before it counts as boilerplate
 SHORTEST_ROW = 6

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from trainwreck.analysis.costly_tokens import costly_threshold, is_costly, usual_loss
+from trainwreck.analysis.sources.attribution import Source, find_sources
+from trainwreck.analysis.step_samples import with_bare_samples
+from trainwreck.analysis.strict_json import strict
+from trainwreck.analysis.suspect_steps import suspect_steps
 from trainwreck.detectors.judge import Finding, in_reading_order, judge
-from trainwreck.detectors.suspects import suspect_steps
 from trainwreck.errors import InputError
-from trainwreck.report.cost import costly_threshold, is_costly, usual_loss
-from trainwreck.report.step_samples import with_bare_samples
-from trainwreck.report.strict_json import strict
-from trainwreck.report.text import plain
 from trainwreck.run.model import Run
 from trainwreck.run.recording import DEFAULT_FOLDER, is_recording, read_recording
-from trainwreck.run.samples import Sample
-from trainwreck.sources.attribution import Source, find_sources
+from trainwreck.run.samples import DamagedBatch, Sample
 
 NEIGHBOURS = 3
 
@@ -37,6 +36,7 @@ class Inspection:
     nearest_kept: list[int]  # other steps to look at, where this one was not kept
     samples: Sequence[Sample]
     sources: list[list[Source]] | None = None  # for each sample, where a data file was searched
+    damaged: bool = False  # the batch may have been kept, and cannot be read
 
     def to_dict(self) -> dict[str, Any]:
         document = vars(self) | {"samples": [self._sample(index) for index in range(len(self.samples))]}
@@ -74,7 +74,10 @@ def inspect_runs(
 
 
 def inspect_step(run: Run, step: int) -> Inspection:
-    kept = run.batches.samples(step)
+    try:
+        kept, damaged = run.batches.samples(step), False
+    except DamagedBatch:
+        kept, damaged = (), True
     samples = with_bare_samples(run, step, kept)
     world = {rank.rank for rank in run.ranks} | set(range(run.settings.get("world_size") or 0))
     return Inspection(
@@ -89,6 +92,7 @@ def inspect_step(run: Run, step: int) -> Inspection:
         missing_ranks=sorted(world - {sample.rank for sample in kept}),
         nearest_kept=[] if kept else _nearest_kept(run, step),
         samples=samples,
+        damaged=damaged,
     )
 
 
@@ -115,7 +119,7 @@ def _eligible(runs: Sequence[Run], wanted: int | None, step: int | None) -> dict
 def _nothing_kept(index: int, run: Run, step: int | None) -> str:
     if step is None or not len(run.batches.steps()):
         gaps = "; ".join(f"{part}: {why}" for part, why in run.blind_spots.items())
-        return f"run {index} kept no batch" + (f" ({plain(gaps)})." if gaps else ".")
+        return f"run {index} kept no batch" + (f" ({repr(gaps)[1:-1]})." if gaps else ".")
     nearest = f"Nearest kept steps: {', '.join(map(str, _nearest_kept(run, step)))}."
     if step > run.last_step:
         return f"run {index} has no step {step}: it ends at step {run.last_step}. {nearest}"
