@@ -7,6 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from trainwreck.detectors.base import NotApplicable, NotChecked
+from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.detectors.wording import listed
 from trainwreck.run.events.generation import Generation
 from trainwreck.run.events.probes import NanOrigin, Stage
@@ -17,6 +18,7 @@ from trainwreck.run.model import E, Rank, Run
 from trainwreck.run.samples import Sample
 
 NAN_EVIDENCE = (Step, Log, Settings, NanOrigin, KeptBatch)
+PLAIN_LOSS = "Compute the loss with torch's cross_entropy or the model's own, and not a fused kernel."
 TWO_STEPS = "Let the run take two steps."
 
 
@@ -49,10 +51,10 @@ def first_nan_origin(run: Run) -> NanOrigin | None:
         return event.step, event.seen_at_once, get_args(Stage).index(event.stage), event.module is None
 
     if not len(run.curve("loss")):
-        raise NotChecked("No loss was seen.")
+        raise NotChecked("No loss was seen.", "Call backward() on a scalar loss.")
     origins = run.events_of(NanOrigin)
     if not origins and any(map(_has_unexplained_nan, run.ranks)):
-        raise NotChecked("A loss was NaN or infinite, and it was not traced.")
+        raise NotChecked("A loss was NaN or infinite, and it was not traced.", PLAIN_RUN)
     return min(origins, key=order, default=None)
 
 

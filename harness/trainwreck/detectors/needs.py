@@ -14,6 +14,8 @@ from trainwreck.run.samples import DamagedBatch
 NEEDS_RECORDING = "It needs a recording: trainwreck watch train.py"
 DAMAGED = "Its evidence in the recording is damaged."
 REPORT_IT = "This is a bug in trainwreck, and not in your run. Please report it."
+PLAIN_RUN = "Record a few steps on one device, with the probes on, and no sharding, compiling or fused loss."
+FOLLOW_IT = "Update the weights with a torch.optim optimizer, or report this training loop to us."
 UNFOLLOWED = "steps"  # the blind spot of a run that the recorder could not follow
 # A curve with a few gaps can still show a fault. With more, the gaps could make one.
 BEARABLE_GAPS = 0.01
@@ -57,7 +59,8 @@ def apply(detector: Detector, run: Run) -> Fault | None:
 
 
 def blind_spot(run: Run, part: str) -> NotChecked:
-    remedy = REPORT_IT if part in run.failed_parts else run.remedies.get(part)
+    usual = FOLLOW_IT if part == UNFOLLOWED else PLAIN_RUN
+    remedy = REPORT_IT if part in run.failed_parts else run.remedies.get(part, usual)
     return NotChecked(sentence(run.blind_spots[part]), remedy)
 
 
@@ -68,7 +71,9 @@ def _has_few_gaps(run: Run, kind: type[Record]) -> bool:
 
 def _no_step(run: Run) -> NotChecked:
     ended_well = all(rank.ending.how == "finished" for rank in run.ranks)
-    return (NotApplicable if ended_well else NotChecked)("The run took no step.")
+    return (NotApplicable if ended_well else NotChecked)(
+        "The run took no step.", None if ended_well else "Let it take a step."
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -63,12 +64,8 @@ def _after_state_dict(recorder: Recorder, model: Any, offered: Mapping[str, Any]
     origin = origins.get(model)
     if origin:
         origin.fresh &= set(result.missing_keys)
-    twins = _twins(result.missing_keys, result.unexpected_keys)
-    # Loading a part of a file on purpose is common, so only a file that is mostly misnamed counts.
-    if twins and 2 * len(twins) >= len(offered):
-        _note_lost(recorder, model, "state_dict", len(twins), len(offered), twins[0])
-    elif origin and origin.failed_load and len(offered) > len(result.unexpected_keys):
-        _note_whole(recorder, model, "state_dict")
+    load = _compared("state_dict", result.missing_keys, result.unexpected_keys)
+    _note(recorder, model, replace(load, offered=len(offered)), mismatched=load.misnamed > 0)
 
 
 def _load_pretrained(recorder: Recorder, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -87,12 +84,8 @@ def _after_pretrained(recorder: Recorder, model: Any, result: Any) -> None:
     origin = origin_of(model)
     origin.fresh = {*missing, *(key if isinstance(key, str) else key[0] for key in mismatched)}
     origin.vocabulary = vocab_size(model)
-    if twins := _twins(missing, unexpected):
-        _note_lost(recorder, model, "pretrained", len(twins), len(names), twins[0])
-    elif 2 * len(missing) > len(names) and 2 * len(unexpected) > len(missing):
-        _note_lost(recorder, model, "pretrained", len(missing), len(names), (missing[0], min(unexpected)))
-    else:
-        _note_whole(recorder, model, "pretrained")
+    load = _compared("pretrained", missing, unexpected)
+    _note(recorder, model, replace(load, tensors=len(names)), mismatched=bool(missing and unexpected))
 
 
 def _load_adapter(recorder: Recorder, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -112,38 +105,41 @@ def _after_adapter(
         origin.folder, origin.trained = str(source), False
     names = {name for name, _ in model.named_parameters() if belongs_to(name, [adapter])}
     missing = sorted(names.intersection(getattr(result, "missing_keys", ())))
-    unexpected = getattr(result, "unexpected_keys", ())
-    if missing and (unexpected or 2 * len(missing) > len(names)):
-        example = next(iter(_twins(missing, unexpected)), (missing[0], min(unexpected, default=None)))
-        _note_lost(recorder, model, "adapter", len(missing), len(names), example)
-    elif not given.get("is_trainable") and is_inert(model, adapter):
-        note_if_new(recorder, Load(loader="adapter", lost=0, inert=True))
+    load = _compared("adapter", missing, getattr(result, "unexpected_keys", ()))
+    inert = not given.get("is_trainable") and is_inert(model, adapter)
+    _note(recorder, model, replace(load, tensors=len(names), inert=inert), mismatched=bool(missing))
+
+
+def _compared(loader: LoadedBy, missing: Collection[str], unexpected: Collection[str]) -> Load:
+    twins = _twins(missing, unexpected)
+    in_model, in_file = twins[0] if twins else (min(missing, default=None), min(unexpected, default=None))
+    return Load(
+        loader=loader,
+        missing=len(missing),
+        unexpected=len(unexpected),
+        misnamed=len(twins),
+        in_model=in_model,
+        in_file=in_file,
+    )
+
+
+def _note(recorder: Recorder, model: Any, load: Load, mismatched: bool) -> None:
+    """A script can load thousands of times, so only loads that tell something new are written."""
+    origin = origin_of(model) if mismatched else origins.get(model)
+    if origin and mismatched:
+        origin.load_number = origin.load_number or next(_numbers)
+    if origin is None or origin.load_number is None:
+        note_if_new(recorder, load, (load.loader, load.inert))
+        return
+    numbered = replace(load, model=origin.load_number)
+    if mismatched or load.unexpected:
+        # Each fold of a cross-validation loads one body under a new head.
+        note_if_new(
+            recorder, numbered, load if load.loader == "pretrained" and not load.misnamed else numbered
+        )
     else:
-        _note_whole(recorder, model, "adapter")
-
-
-def _note_lost(
-    recorder: Recorder,
-    model: Any,
-    loader: LoadedBy,
-    lost: int,
-    expected: int,
-    example: tuple[str, str | None],
-) -> None:
-    origin = origin_of(model)
-    origin.failed_load = origin.failed_load or next(_numbers)
-    names: Any = {"in_model": example[0], "in_file": example[1]}
-    counts: Any = {"lost": lost, "expected": expected, "number": origin.failed_load}
-    note_if_new(recorder, Load(loader=loader, **counts, **names))
-
-
-def _note_whole(recorder: Recorder, model: Any, loader: LoadedBy) -> None:
-    origin = origins.get(model)
-    if origin and origin.failed_load:
-        number, origin.failed_load = origin.failed_load, None
-        recorder.note(Load(loader=loader, lost=0, makes_up_for=number))
-    else:
-        note_if_new(recorder, Load(loader=loader, lost=0))
+        origin.load_number = None
+        recorder.note(numbered)
 
 
 def _twins(missing: Collection[str], unexpected: Collection[str]) -> list[tuple[str, str]]:

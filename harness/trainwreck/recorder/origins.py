@@ -12,7 +12,7 @@ class Origin:
     fresh: set[str] = field(default_factory=set)  # weights that the checkpoint lacked, and were drawn anew
     vocabulary: int | None = None  # as it was loaded, before any resizing
     optimizer_rate: float | None = None  # the peak rate of an optimizer that was saved with these weights
-    failed_load: int | None = None  # the number of a load that missed, until a later one makes up for it
+    load_number: int | None = None  # from a load with mismatched names, until one whose names all match
 
 
 origins: weakref.WeakKeyDictionary[Any, Origin] = weakref.WeakKeyDictionary()

@@ -46,7 +46,7 @@ def pack(array: NDArray[Any]) -> str:
 
 
 def unpack(text: str, dtype: DTypeLike) -> NDArray[Any]:
-    return np.frombuffer(base64.b64decode(text), dtype)
+    return np.frombuffer(base64.b64decode(text, validate=True), dtype)
 
 
 def to_record(event: Record, run: int) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from trainwreck.run.model import Run
 def check(run: Run) -> Fault | None:
     found = adapter_event(run)
     if found.to_update is None and not any(rank.ending.how == "exception" for rank in run.ranks):
-        raise NotChecked("The run took no step.")
+        raise NotChecked("The run took no step.", "Let it take a step.")
     if found.trainable:
         if not found.merged:
             return None
@@ -49,7 +49,14 @@ def check(run: Run) -> Fault | None:
         fix = "Pass is_trainable=True to PeftModel.from_pretrained, or inference_mode=False to a new adapter's config."
     else:
         fix = "Freeze the base, or call prepare_model_for_kbit_training, before the adapter is added and not after."
-    return Fault(severity, message, fix, found.step, evidence=found.measurements())
+    return Fault(
+        severity,
+        message,
+        fix,
+        found.step,
+        evidence=found.measurements(),
+        setting="is_trainable" if found.inference_mode else None,
+    )
 
 
 DETECTOR = Detector("adapter-frozen", check, __doc__, family="adapter", needs=(Adapter, End))

@@ -36,7 +36,9 @@ def check(run: Run) -> Fault | None:
         message += f"\nIt has {some_of(meant)}, with no adapter."
     fix = 'Use the names that print(model) shows, or target_modules="all-linear".'
     evidence = {"unmatched_targets": unmatched, "unadapted": unadapted}
-    return Fault("warning" if meant else "note", message, fix, event.step, evidence=evidence)
+    return Fault(
+        "warning" if meant else "note", message, fix, event.step, evidence=evidence, setting="target_modules"
+    )
 
 
 DETECTOR = Detector("adapter-target-missed", check, __doc__, family="adapter", needs=(Adapter,))

@@ -63,7 +63,9 @@ def check(run: Run) -> Fault | None:
         f"{metric}."
     )
     fix = f"Set greater_is_better={is_score} in the training arguments."
-    return Fault("warning", message, fix, event.step, evidence=event.measurements())
+    return Fault(
+        "warning", message, fix, event.step, evidence=event.measurements(), setting="greater_is_better"
+    )
 
 
 DETECTOR = Detector(

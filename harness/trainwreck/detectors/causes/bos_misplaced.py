@@ -41,7 +41,12 @@ def check(run: Run) -> Fault | None:
         fix = "Tokenize rendered text with add_special_tokens=False, or give the trainer the messages themselves."
         step = next(event.step for event in events if event.double_bos)
         return Fault(
-            "warning", message, fix, step, evidence={"reason": "doubled", "rows": rows, "doubled": doubled}
+            "warning",
+            message,
+            fix,
+            step,
+            evidence={"reason": "doubled", "rows": rows, "doubled": doubled},
+            setting="add_special_tokens",
         )
     if events[0].adds_bos and events[0].causal and rows >= MIN_ROWS and 2 * with_bos < rows:
         message = f"Only {with_bos:,} of the {counted(rows, 'row')} checked start with the BOS that the tokenizer adds."

@@ -31,7 +31,9 @@ def check(run: Run) -> Fault | None:
         raise NotApplicable("It needs two ranks or more.")
     loaders = run.events_of(Loader)
     if not loaders:
-        raise NotChecked("The batches could not be traced to a DataLoader.")
+        raise NotChecked(
+            "The batches could not be traced to a DataLoader.", "Draw them from a torch DataLoader."
+        )
     step, splits = loaders[0].step, loaders[0].splits
     parts = math.prod(split.parts for split in splits)
     if parts > ranks:

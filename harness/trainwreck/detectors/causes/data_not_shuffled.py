@@ -22,15 +22,21 @@ from trainwreck.run.events.data import DataOrder, DataShift
 from trainwreck.run.events.progress import Step
 from trainwreck.run.model import Run
 
+USUAL_MULTIPLE = 4.0
+MIN_DISTANCE = {"tokens": 0.03, "classes": 0.9}
+SAME_CHANGE = 4  # steps
 STEPS_BEFORE = 6
 JUMP_RATIO = 1.25
 
 
 def check(run: Run) -> Fault | None:
-    shifts = sorted(run.events_of(DataShift), key=lambda event: (event.began, event.rank))
+    shifts = _changes(run)
     if not shifts:
         if not run.events_of(DataOrder):
-            raise NotChecked("It needs a sampler that shuffles, or more steps on tokens or classes.")
+            raise NotChecked(
+                "It needs a sampler that shuffles, or more steps on tokens or classes.",
+                "Draw the batches from a DataLoader with shuffle=True, or take at least 8 steps.",
+            )
         return None
     jumps = [(shift, jump) for shift in shifts if (jump := _jump(run, shift))]
     shift, jump = jumps[0] if jumps else (shifts[0], None)
@@ -53,6 +59,17 @@ def check(run: Run) -> Fault | None:
         "other_steps": sorted(others),
     }
     return Fault("warning" if jump else "note", message, fix, began, evidence=evidence)
+
+
+def _changes(run: Run) -> list[DataShift]:
+    """A change that begins within a batch is measured at two steps, and counts once on each rank."""
+    changes: list[DataShift] = []
+    for shift in sorted(run.events_of(DataShift), key=lambda event: (event.began, event.rank)):
+        large = shift.distance > max(USUAL_MULTIPLE * shift.usual, MIN_DISTANCE[shift.of])
+        known = any(one.rank == shift.rank and shift.began - one.began <= SAME_CHANGE for one in changes)
+        if large and not known:
+            changes.append(shift)
+    return changes
 
 
 def _jump(run: Run, shift: DataShift) -> tuple[float, float] | None:

@@ -44,7 +44,12 @@ def check(run: Run) -> Fault | None:
             "The loss is a constant, and the rewards and the gradient are 0.",
         )
         return Fault(
-            "error", message, "Set beta above 0 in DPOConfig: 0.1 is usual.", first, evidence={"beta": 0}
+            "error",
+            message,
+            "Set beta above 0 in DPOConfig: 0.1 is usual.",
+            first,
+            evidence={"beta": 0},
+            setting="beta",
         )
     return _equal_pairs(run, first) or _stuck(run, first)
 
@@ -72,7 +77,14 @@ def _equal_pairs(run: Run, step: int) -> Fault | None:
         else "Check how the columns chosen and rejected are built."
     )
     severity: Severity = "error" if equal == pairs else "warning"
-    return Fault(severity, message, fix, step, evidence={"pairs": pairs, "equal_pairs": equal})
+    return Fault(
+        severity,
+        message,
+        fix,
+        step,
+        evidence={"pairs": pairs, "equal_pairs": equal},
+        setting="max_length" if cut else None,
+    )
 
 
 def _stuck(run: Run, step: int) -> Fault | None:

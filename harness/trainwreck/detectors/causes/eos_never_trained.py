@@ -50,7 +50,8 @@ def check(run: Run) -> Fault | None:
     masked = sum(event.masked_eos for event in events) > (rows / 2 if separate_rows else 0)
     if not (separate_rows or cut_answers or masked):
         raise NotChecked(
-            "Too few rows are known to be whole: those of the greatest length may have been cut."
+            "Too few rows are known to be whole: those of the greatest length may have been cut.",
+            "Raise the length limit, so that some rows end by themselves.",
         )
 
     eos = run.settings.get("eos_token_id")

@@ -35,7 +35,7 @@ def check(run: Run) -> Fault | None:
     )
     fix = "Load the trainable weights with dtype=torch.float32, and use fp16=True or autocast for the arithmetic."
     evidence = {"tensor": tensor, "epsilon": epsilon}
-    return Fault("error", message, fix, step_that_spoiled(origin), origin.rank, evidence)
+    return Fault("error", message, fix, step_that_spoiled(origin), origin.rank, evidence, setting="dtype")
 
 
 def step_that_spoiled(origin: NanOrigin) -> int:

@@ -25,6 +25,7 @@ from trainwreck.detectors.evidence import (
     rows_of,
     what_the_log_showed,
 )
+from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.detectors.wording import counted
 from trainwreck.run.events.probes import NanOrigin
 from trainwreck.run.model import Run
@@ -39,7 +40,7 @@ def is_overflow(origin: NanOrigin) -> bool:
 def check(run: Run) -> Fault | None:
     origin = first_nan_origin(run)
     if origin is not None and origin.stage == "forward" and origin.module is None:
-        raise NotChecked("The batch that made the NaN could not be run again.")
+        raise NotChecked("The batch that made the NaN could not be run again.", PLAIN_RUN)
     if origin is None or not is_overflow(origin):
         return None
     skipped = run.curve("skipped")

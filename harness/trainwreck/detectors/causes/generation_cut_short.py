@@ -47,7 +47,14 @@ def _fault(run: Run, call: Generation) -> Fault | None:
         proof,
     )
     fix = "Pass a larger max_new_tokens to generate, or set generation_max_length for Seq2SeqTrainer."
-    return Fault("warning" if proof else "note", message, fix, call.step, evidence=call.measurements())
+    return Fault(
+        "warning" if proof else "note",
+        message,
+        fix,
+        call.step,
+        evidence=call.measurements(),
+        setting="max_new_tokens",
+    )
 
 
 DETECTOR = Detector("generation-cut-short", check, __doc__, family="evaluation", needs=(Generation,))

@@ -23,6 +23,7 @@ import numpy as np
 
 from trainwreck.detectors.base import Detector, Fault, NotChecked
 from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.run.events.probes import GradientSample
 from trainwreck.run.events.progress import Step
 from trainwreck.run.events.settings import Settings
@@ -58,7 +59,7 @@ def check(run: Run) -> Fault | None:
         why = (
             f"The probe gave up: {gave_up}." if gave_up else "No finite gradient was computed a second time."
         )
-        raise NotChecked(why)
+        raise NotChecked(why, PLAIN_RUN)
     wrong = next((comparison for comparison in comparisons if not comparison.agrees), None)
     if wrong is None:
         return None

@@ -39,7 +39,7 @@ def check(run: Run) -> Fault | None:
     fix = "Use a collator that keeps labels, such as DataCollatorForSeq2Seq, and not DataCollatorForLanguageModeling."
     if not event.masked:
         fix = f"Join prompt and answer in input_ids, and mask the prompt in labels. {fix}"
-    return Fault("error", message, fix, event.step, event.rank, event.measurements())
+    return Fault("error", message, fix, event.step, event.rank, event.measurements(), setting="data_collator")
 
 
 def _overwritten(event: Collation) -> bool:

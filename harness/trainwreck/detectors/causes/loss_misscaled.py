@@ -21,7 +21,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.evidence import PLAIN_LOSS, lines
 from trainwreck.run.events.progress import Step
 from trainwreck.run.events.settings import Settings
 from trainwreck.run.events.update import LossScale
@@ -64,7 +64,7 @@ def whole_steps(run: Run) -> dict[int, Look]:
         by_step[event.step].append(event)
     complete = {step: look for step, look in by_step.items() if len(look) == run.settings["world_size"]}
     if not complete:
-        raise NotChecked("The loss of each token or sample could not be measured.")
+        raise NotChecked("The loss of each token or sample could not be measured.", PLAIN_LOSS)
     passes = max(look[0].passes for look in complete.values())
     return {step: look for step, look in complete.items() if look[0].passes == passes}
 

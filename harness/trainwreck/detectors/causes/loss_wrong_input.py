@@ -39,10 +39,21 @@ def check(run: Run) -> Fault | None:
     events = run.events_of(LossForm)
     if not events:
         raise NotApplicable("The loss is no cross-entropy that the recorder can read.")
-    fault = events[0].fault
-    if fault not in _FAULTS:
+    fault = next(filter(None, map(_wrong_input, events[0].criteria)), None)
+    if fault is None:
         return None
     return Fault("error", *_FAULTS[fault], events[0].step, evidence={"reason": fault})
+
+
+def _wrong_input(operations: list[str]) -> str | None:
+    criterion, source, before, *_ = *operations, "", "", ""
+    if criterion.startswith("BinaryCrossEntropy"):
+        return "sigmoid-twice" if source.startswith("SigmoidBackward") else None
+    if source.startswith("LogSoftmaxBackward"):
+        return "softmax-twice" if before.startswith("SoftmaxBackward") else None
+    if source.startswith("SoftmaxBackward"):
+        return "nll-of-probabilities"
+    return "nll-of-logits" if source.startswith(("AddmmBackward", "MmBackward")) else None
 
 
 DETECTOR = Detector("loss-wrong-input", check, __doc__, family="loss", needs=(Step, LossForm))

@@ -67,7 +67,14 @@ def check(run: Run) -> Fault | None:
                 why,
             )
             evidence = {"reason": how, "share": share, **asdict(cut)}
-            return Fault(severity, message, fix, run.settings.get("first_step", 1), evidence=evidence)
+            return Fault(
+                severity,
+                message,
+                fix,
+                run.settings.get("first_step", 1),
+                evidence=evidence,
+                setting="use_reentrant" if how == "checkpoint" else None,
+            )
     return None
 
 

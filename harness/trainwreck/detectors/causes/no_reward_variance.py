@@ -36,7 +36,10 @@ def check(run: Run) -> Fault | None:
         raise NotApplicable("It needs trl's GRPOTrainer or RLOOTrainer.")
     events = [event for event in run.events_of(PreferenceFigures) if event.equal_groups is not None]
     if not events:
-        raise NotChecked("The trainer does not report the spread of its rewards.")
+        raise NotChecked(
+            "The trainer does not report the spread of its rewards.",
+            "Upgrade trl to a version that logs frac_reward_zero_std.",
+        )
     figures = {}
     for name, field in ((EQUAL, "equal_groups"), (CUT, "cut_completions"), (REWARD, "reward")):
         logged = run.curve(name)

@@ -69,7 +69,14 @@ def _dropped(found: DroppedRows) -> Fault:
     )
     reason = "truncation" if cut else "unknown"
     evidence = {"rows": found.rows, "share": share, "reason": reason, "dropped": count}
-    return Fault(_severity(count, share), message, _FIXES[reason], found.step, evidence=evidence)
+    return Fault(
+        _severity(count, share),
+        message,
+        _FIXES[reason],
+        found.step,
+        evidence=evidence,
+        setting="max_length" if cut else None,
+    )
 
 
 def _severity(count: int, share: float) -> Severity:

@@ -26,9 +26,9 @@ from trainwreck.run.events.settings import Settings
 from trainwreck.run.events.update import Update
 from trainwreck.run.model import Run
 
-CHOSEN_SHARE = (
-    0.5  # an optimizer that leaves out more, and holds nothing stale, was given its weights by choice
-)
+# An optimizer that leaves out more, and holds nothing stale, was given its weights by choice.
+CHOSEN_SHARE = 0.5
+COPIED_SHARE = 0.5
 
 
 def check(run: Run) -> Fault | None:
@@ -36,7 +36,7 @@ def check(run: Run) -> Fault | None:
     if not looks:
         raise NotChecked("It needs two steps, and a gradient that is finite and not zero.", TWO_STEPS)
     # Only what lasts counts: a second optimizer may take its first step late.
-    lasting = list(takewhile(lambda event: event.outside.tensors, reversed(looks)))
+    lasting = list(takewhile(_leaves_weights_still, reversed(looks)))
     if not lasting:
         return None
     seen = lasting[0]
@@ -70,6 +70,12 @@ def check(run: Run) -> Fault | None:
     )
     evidence = {"share": share, **asdict(outside), "foreign": seen.foreign, "frozen": seen.frozen}
     return Fault(severity, message, fix, lasting[-1].of_step, evidence=evidence)
+
+
+def _leaves_weights_still(update: Update) -> bool:
+    """A loop can update weights by hand, or through master copies to which it hands the gradients."""
+    through_copies = update.copied_values > COPIED_SHARE * update.outside.values
+    return update.outside.tensors > 0 and not update.outside_moved and not through_copies
 
 
 DETECTOR = Detector(

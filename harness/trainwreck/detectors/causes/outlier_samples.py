@@ -25,7 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
-from trainwreck.detectors.evidence import lines, rows_of
+from trainwreck.detectors.evidence import PLAIN_LOSS, lines, rows_of
 from trainwreck.detectors.sample_scores import Scores, score_samples
 from trainwreck.detectors.symptoms.curves import require_one_objective
 from trainwreck.detectors.wording import counted, listed, quoted
@@ -70,13 +70,15 @@ def check(run: Run) -> Fault | None:
     require_one_objective(run)
     scores = score_samples(run)
     if scores is None:
-        raise NotChecked("No loss was seen for single samples, as with a fused loss.")
+        if not any(rank.samples["length"].any() for rank in run.ranks):
+            raise NotApplicable("It judges losses over tokens, and no batch of tokens was seen.")
+        raise NotChecked("No loss was seen for single samples, as with a fused loss.", PLAIN_LOSS)
     if run.settings.get("objective") or any(
         (r.samples["flags"] & format.PER_SEQUENCE).any() for r in scores.ranks
     ):
         raise NotApplicable("It judges losses over tokens, and this loss is another kind.")
     if sum(len(rank.samples) for rank in scores.ranks) < MIN_SAMPLES:
-        raise NotChecked(f"It needs {MIN_SAMPLES} samples with a finite loss.")
+        raise NotChecked(f"It needs {MIN_SAMPLES} samples with a finite loss.", "Train for longer.")
     found = [
         outliers
         for nth, place in enumerate(_candidates(scores))

@@ -19,7 +19,7 @@ import math
 import numpy as np
 
 from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.evidence import PLAIN_LOSS, lines
 from trainwreck.run import format
 from trainwreck.run.events.progress import Layers, Step
 from trainwreck.run.events.settings import OutputHead, Settings
@@ -37,7 +37,7 @@ def check(run: Run) -> Fault | None:
     if not vocabulary:
         raise NotApplicable("The model is not known to predict the tokens of a vocabulary.")
     if not len(first):
-        raise NotChecked("It needs a finite loss over the tokens of a known vocabulary.")
+        raise NotChecked("It needs a finite loss over the tokens of a known vocabulary.", PLAIN_LOSS)
     loss, chance, step = float(np.median(first["loss"])), math.log(vocabulary), int(first["step"][0])
     if loss < TIMES_CHANCE * chance:
         return None
@@ -71,7 +71,14 @@ def check(run: Run) -> Fault | None:
         "head_row_norm": head and head.row_norm,
         **gradient,
     }
-    return Fault("error", message, fix, step, evidence=evidence)
+    return Fault(
+        "error",
+        message,
+        fix,
+        step,
+        evidence=evidence,
+        setting="tie_word_embeddings" if tied and large else None,
+    )
 
 
 def _gradient(run: Run) -> tuple[str | None, dict[str, object]]:

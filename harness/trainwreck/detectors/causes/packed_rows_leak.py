@@ -19,6 +19,7 @@ set `use_cache=False`.
 from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
 from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.leaks import leaks, probes_of
+from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.run.events.probes import AttentionLeak, JoinedRows
 from trainwreck.run.events.progress import Step
 from trainwreck.run.model import Run
@@ -30,7 +31,9 @@ def check(run: Run) -> Fault | None:
         joined = run.events_of(JoinedRows)
         if joined and not any(rows.examples or rows.shown_by == "positions" for rows in joined):
             return None
-        raise (NotChecked if joined else NotApplicable)("No sequence with several rows was probed.")
+        if joined:
+            raise NotChecked("No sequence with several rows was probed.", PLAIN_RUN)
+        raise NotApplicable("No sequence was seen to hold several rows.")
     probe = next(filter(leaks, probes), None)
     if probe is None:
         return None

@@ -13,7 +13,7 @@ from the pad token by itself, as XLM does.
 **Fix.** Pass the `attention_mask` that the tokenizer returns, and pad the mask with 0.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
 from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.label_counts import input_events
 from trainwreck.run.events.data import Labels
@@ -27,7 +27,7 @@ WARNING_SHARE = 0.05
 def check(run: Run) -> Fault | None:
     events = input_events(run)
     if not events[0].library_model:
-        raise NotChecked("The model is not one of transformers', and may mask padding by itself.")
+        raise NotApplicable("The model is not one of transformers', and may mask padding by itself.")
     padding, tokens = sum(event.unmasked_padding for event in events), sum(event.tokens for event in events)
     if padding < max(MIN_TOKENS, WARNING_SHARE * tokens):
         return None

@@ -32,7 +32,10 @@ def check(run: Run) -> Fault | None:
     if first is not None and first.reference_free:
         raise NotApplicable("The trainer has no reference.")
     if first is None or first.chosen_reward is None:
-        raise NotChecked("The trainer gave no rewards against a reference at the first step.")
+        raise NotChecked(
+            "The trainer gave no rewards against a reference at the first step.",
+            "Upgrade trl to a version that logs rewards/chosen.",
+        )
     gap = (
         max(abs(reward) for reward in (first.chosen_reward, first.rejected_reward) if reward is not None)
         / beta
@@ -45,7 +48,7 @@ def check(run: Run) -> Fault | None:
     )
     fix = "Load ref_model from the policy's own checkpoint, and merge a supervised adapter before DPO."
     severity: Severity = "note" if first.disable_dropout is False else "warning"
-    return Fault(severity, message, fix, 1, evidence={"gap": gap})
+    return Fault(severity, message, fix, 1, evidence={"gap": gap}, setting="ref_model")
 
 
 DETECTOR = Detector(

@@ -22,7 +22,7 @@ from trainwreck.detectors.evidence import lines, require_ranks
 from trainwreck.detectors.wording import counted, listed
 from trainwreck.run.events.progress import Step
 from trainwreck.run.events.settings import Settings
-from trainwreck.run.model import Run
+from trainwreck.run.model import RECORD_AGAIN, Run
 
 # Of a typical step's change. Unlike devices can round differently, and replicas that share nothing differ by 1.
 TOLERANCE = 0.02
@@ -36,9 +36,11 @@ def check(run: Run) -> Fault | None:
     curves = [rank.curve("checksum") for rank in run.ranks]
     steps = reduce(np.intersect1d, [curve.steps[np.isfinite(curve.values)] for curve in curves])
     if not len(steps):
-        raise NotChecked("No step has finite weights on every rank.")
+        raise NotChecked("No step has finite weights on every rank.", "Mend the NaN first, and record again.")
     checksums = np.array([curve.values[curve.steps.searchsorted(steps)] for curve in curves])
-    starts = [float(checksum or 0) for checksum in run.settings["first_checksum"]]
+    starts = run.settings["first_checksum"]
+    if None in starts:
+        raise NotChecked("The weights before the first step were not seen.", RECORD_AGAIN)
     moved = np.sqrt(np.cumsum(np.diff(checksums[0], prepend=starts[0]) ** 2))
     apart = np.abs(checksums - checksums[0]) > TOLERANCE * moved
     if not apart.any():

@@ -27,7 +27,9 @@ def check(run: Run) -> Fault | None:
                 "The model continues those from a pad token, so its replies and their scores are not its true ones."
             )
             fix = 'Set tokenizer.padding_side = "left" before you tokenize the prompts.'
-            return Fault("error", message, fix, call.step, evidence=call.measurements())
+            return Fault(
+                "error", message, fix, call.step, evidence=call.measurements(), setting="padding_side"
+            )
     return None
 
 

@@ -36,7 +36,7 @@ def check(run: Run) -> Fault | None:
         digests[event.step].append(event.digest)
     steps = [step for step, found in digests.items() if len(found) == len(run.ranks)]
     if not steps:
-        raise NotChecked("No batch was seen on every rank.")
+        raise NotChecked("No batch was seen on every rank.", "Draw the batches from a torch DataLoader.")
     if any(len(set(digests[step])) > 1 for step in steps):
         return None
     message = lines(

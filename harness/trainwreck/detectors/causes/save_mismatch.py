@@ -48,7 +48,10 @@ def check(run: Run) -> Fault | None:
             save.measurements(),
         )
     if not any(save.compared for save in saves):
-        raise NotChecked("No save_pretrained of the trained model could be compared with it.")
+        raise NotChecked(
+            "No save_pretrained of the trained model could be compared with it.",
+            "Save unsharded weights as safetensors.",
+        )
     return None
 
 

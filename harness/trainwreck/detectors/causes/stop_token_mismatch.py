@@ -64,6 +64,7 @@ def _taught(run: Run, overrun: Generation | None) -> Fault | None:
         _fix(token),
         events[0].step,
         evidence=found.measurements() | asdict(token),
+        setting="eos_token_id",
     )
 
 
@@ -74,7 +75,9 @@ def _seen(call: Generation) -> Fault | None:
         f"The model ends its turn with {token.text} (id {token.id}), but {_stops(call)}.",
         _overrun_line(call),
     )
-    return Fault("warning", message, _fix(token), call.step, evidence=call.measurements())
+    return Fault(
+        "warning", message, _fix(token), call.step, evidence=call.measurements(), setting="eos_token_id"
+    )
 
 
 def _stops(found: Generation | TextEndings) -> str:

@@ -51,7 +51,14 @@ def check(run: Run) -> Fault | None:
     )
     evidence = {"dtype": dtype, "too_coarse": share, "peak_rate": rate, "unchanged": moved.unchanged}
     severity: Severity = "warning" if share >= WARNING_SHARE else "note"
-    return Fault(severity, message, _fix(dtype), looks[0][0].of_step, evidence=evidence)
+    return Fault(
+        severity,
+        message,
+        _fix(dtype),
+        looks[0][0].of_step,
+        evidence=evidence,
+        setting="dtype" if dtype in _HALF else "learning_rate",
+    )
 
 
 def _of_an_unknown_rule(looks: list[tuple[Update, Movement]]) -> Fault | None:

@@ -41,7 +41,7 @@ def check(run: Run) -> Fault | None:
     if fresh:
         fix += ' For the usual heads, task_type="SEQ_CLS" or "TOKEN_CLS" does that.'
     evidence = {"fresh_unsaved": fresh, "trained_unsaved": trained}
-    return Fault("warning", message, fix, event.step, evidence=evidence)
+    return Fault("warning", message, fix, event.step, evidence=evidence, setting="modules_to_save")
 
 
 DETECTOR = Detector(

@@ -19,27 +19,46 @@ from trainwreck.detectors.evidence import events_about, lines
 from trainwreck.run.events.weights import Load
 from trainwreck.run.model import Run
 
+MOST = 0.5
 _WRAPPED_TWICE = "base_model.model.base_model.model."
 
 
 def check(run: Run) -> Fault | None:
     loads = events_about(run, Load, "No weights were seen being loaded.")
-    made_up_for = {(load.rank, load.makes_up_for) for load in loads}
+    for index, load in enumerate(loads):
+        if (lost := _lost(load)) and not any(_makes_up_for(later, load) for later in loads[index + 1 :]):
+            expected = load.tensors or load.offered or lost
+            evidence = load.measurements() | {"lost": lost, "expected": expected, "number": load.model}
+            return Fault("error", _message(load, lost, expected), _fix(load), load.step, evidence=evidence)
     for load in loads:
-        if load.lost and (load.rank, load.number) not in made_up_for:
-            return Fault("error", _message(load), _fix(load), load.step, evidence=load.measurements())
-    for load in loads:
-        if load.inert:
+        if load.inert and not _lost(load):
             message = "The adapter that was loaded does nothing: every lora_B weight is still zero."
             fix = "Save the adapter after training, from the model that was trained, and load that folder."
-            return Fault("warning", message, fix, load.step, evidence=load.measurements())
+            return Fault("warning", message, fix, load.step, evidence=load.measurements() | {"lost": 0})
     return None
 
 
-def _message(found: Load) -> str:
+def _lost(load: Load) -> int:
+    """How many weights the file was meant to fill, and did not."""
+    if load.loader == "state_dict":
+        # Loading a part of a file on purpose is common, so only a file that is mostly misnamed counts.
+        return load.misnamed if load.offered and load.misnamed >= MOST * load.offered else 0
+    mostly_missing = load.tensors is not None and load.missing > MOST * load.tensors
+    if load.loader == "adapter":
+        return load.missing if load.unexpected or mostly_missing else 0
+    return load.misnamed or (load.missing if mostly_missing and load.unexpected > MOST * load.missing else 0)
+
+
+def _makes_up_for(later: Load, failed: Load) -> bool:
+    same_model = (later.rank, later.model) == (failed.rank, failed.model)
+    filled_some = later.offered is None or later.offered > later.unexpected
+    return same_model and filled_some and not _lost(later) and not later.inert
+
+
+def _message(found: Load, lost: int, expected: int) -> str:
     is_adapter = found.loader == "adapter" or "lora_" in (found.in_model or "")
     return lines(
-        f"{found.lost:,} of {found.expected:,} {'adapter ' * is_adapter}weights were not loaded, "
+        f"{lost:,} of {expected:,} {'adapter ' * is_adapter}weights were not loaded, "
         "and keep the values that they had before.",
         f"The model has {found.in_model}",
         f"The file has {found.in_file}" if found.in_file else "The file has nothing in its place.",

@@ -137,7 +137,10 @@ def _require_a_fair_chance(run: Run, curve: Series) -> None:
     if steps < SHORT_RUN and not _is_long(run, curve):
         raise NotChecked(f"{steps:,} steps are too few to expect progress", TRAIN_ON)
     if _starts_late(run, curve):
-        raise NotChecked("the log starts in the middle of training, so this may be a plateau after learning")
+        raise NotChecked(
+            "the log starts in the middle of training, so this may be a plateau after learning",
+            "Give the log from its first step.",
+        )
     if _is_early(run) and steps < ENOUGH_OF_ANY_PLAN:
         raise NotChecked("the run is still early in its plan", TRAIN_ON)
     rates = finite(run.curve("learning_rate")).values

@@ -71,15 +71,20 @@ class DataOrder(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class DataShift(Event):
-    """A change in the histogram of the batches' tokens or classes."""
+    """How far the histogram of the batches' tokens or classes moved, for at least two steps and a dozen samples.
+
+    One is written wherever that is among the largest moves so far, however small.
+    """
 
     kind = "data-shift"
     parts = ("data-order",)
 
     began: int
     of: Literal["tokens", "classes"]
-    distance: float  # from the steps before: 0 for the same mix, 1 for nothing in common
-    usual: float
+    distance: (
+        float  # the least of those steps' from the steps before: 0 for the same mix, 1 for nothing in common
+    )
+    usual: float  # the median distance of the steps before
     streamed: bool
 
 

@@ -1,7 +1,6 @@
 """The loss, the gradient, the update and the schedule."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from trainwreck.run.events.base import Event
 
@@ -37,7 +36,8 @@ class LossForm(Event):
     kind = "loss-form"
     parts = ("loss-form",)
 
-    fault: Literal["softmax-twice", "sigmoid-twice", "nll-of-probabilities", "nll-of-logits"] | None
+    # For each cross-entropy, the names of its autograd node and of the nodes that made its input, nearest first.
+    criteria: list[list[str]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +79,8 @@ class Update(Event):
     rate: float  # that step's highest
     fed: Tally  # the weights that got a gradient
     outside: Tally  # those of them that no optimizer holds
+    outside_moved: bool  # some of those changed all the same
+    copied_values: int  # of tensors in the optimizer that are not the model's, and have a gradient
     foreign: int  # tensors in the optimizer that are not the model's, and have no gradient
     frozen: int  # tensors in the optimizer that require none
     cleared: bool  # the gradients were gone, or zero, when the optimizer stepped

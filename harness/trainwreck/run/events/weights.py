@@ -10,18 +10,22 @@ LoadedBy = Literal["pretrained", "adapter", "state_dict"]
 
 @dataclass(frozen=True, kw_only=True)
 class Load(Event):
-    """Weights were loaded."""
+    """How the names in a file matched those of the model that it was loaded into."""
 
     kind = "load"
     parts = ("loads",)
 
     loader: LoadedBy
-    lost: int  # weights that the file was meant to fill, and did not
-    expected: int | None = None
-    in_model: str | None = None  # an example of a name
+    tensors: int | None = None  # of the model or its adapter; not counted for `load_state_dict`
+    offered: int | None = None  # by the file; counted only for `load_state_dict`
+    missing: int  # names in the model that the file lacks
+    unexpected: int  # names in the file that the model lacks
+    misnamed: int  # pairs of those that differ only by a wrapper or a prefix
+    in_model: str | None = None  # an example of a missing name
     in_file: str | None = None
-    number: int | None = None
-    makes_up_for: int | None = None  # the number of an earlier load into the same model
+    model: int | None = (
+        None  # a number that ties a load which left weights unfilled to later loads of that model
+    )
     inert: bool = False  # a LoRA adapter that was loaded for inference is still at its initial zero
 
 

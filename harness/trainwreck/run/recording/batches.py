@@ -5,36 +5,57 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 
 from trainwreck.run import format
+from trainwreck.run.events.progress import KeptBatch, LastBatch, MicroBatch
 from trainwreck.run.folder import BATCHES_SUFFIX, STATE_SUFFIX
-from trainwreck.run.recording.process import RankLog
-from trainwreck.run.recording.vocabulary import Vocabulary
-from trainwreck.run.samples import Sample, Token
+from trainwreck.run.recording.damage import DAMAGE
+from trainwreck.run.recording.process import MAX_LINE_BYTES, RankLog
+from trainwreck.run.recording.validation import validator
+from trainwreck.run.recording.vocabulary import StoredVocabulary, Vocabulary
+from trainwreck.run.samples import DamagedBatch, Sample, Token
 
-_LINE_START = re.compile(rb'\{"run":(\d+),"step":(\d+),')
-_DAMAGE = (OSError, ValueError, KeyError, TypeError, IndexError)  # a live run also deletes old batches
+_LINE_START = re.compile(rb'\{"run": ?(\d{1,9}), ?"step": ?(\d{1,9}),')
 
 
-def read_state(log: RankLog) -> tuple[str | None, dict[str, Any] | None]:
-    """Why the process stopped writing, if it did, and the last batch that it fed to this run."""
-    write_error = None
+@dataclass(frozen=True)
+class State:
+    write_error: str | None = None  # why the process stopped writing, if it did
+    last_batch: LastBatch | None = None  # that it fed to this run
+    damaged: bool = False  # whether it stopped writing cannot be told
+
+
+def read_state(log: RankLog) -> State:
     try:
         with Path(f"{log.stem}{STATE_SUFFIX}").open("rb") as file:
-            write_error = json.loads(file.readline()).get("write_error")
-            batch = json.loads(file.readline())
-        format.unpack(batch["micro_batches"][0]["samples"], format.SAMPLE)
-        return write_error, batch if batch["run"] == log.number and {
-            "shape",
-            "memory",
-        } <= batch.keys() else None
-    except _DAMAGE:
-        return write_error, None
+            header, line = file.readline(MAX_LINE_BYTES), file.readline(MAX_LINE_BYTES)
+    except OSError:
+        return State()
+    try:
+        write_error = _read(header, log)["write_error"] if json.loads(header) != {} else None
+        if json.loads(header) and not isinstance(write_error, str):
+            return State(damaged=True)
+    except DAMAGE:
+        return State(damaged=bool(header))
+    try:
+        record = _read(line, log)
+        batch = validator(LastBatch)(record)
+        format.unpack(batch.micro_batches[0].samples, format.SAMPLE)
+    except DAMAGE:  # a live process rewrites this line as we read, and it only adds detail to a finding
+        return State(write_error)
+    return State(write_error, batch if record.get("run") == log.number else None)
+
+
+def _read(line: bytes, log: RankLog) -> Any:
+    if log.sealed and not format.is_intact(line):
+        raise ValueError("the checksum does not match")
+    return from_json(line)
 
 
 class StoredBatches:
@@ -63,13 +84,14 @@ def _precedence(cost: float | None) -> float:
 class _RankBatches:
     def __init__(self, log: RankLog) -> None:
         self._log = log
+        self._has_stray_lines = False  # damaged ones, which may be any step's
 
     @functools.cached_property
     def places(self) -> dict[int, tuple[Path, int]]:
         """The file and offset of each kept step."""
         places = {}
-        if self._log.ending.how in ("exception", "unknown") and (last := read_state(self._log)[1]):
-            places[last["step"]] = (Path(f"{self._log.stem}{STATE_SUFFIX}"), format.STATE_HEADER_BYTES)
+        if self._log.ending.how in ("exception", "unknown") and (last := read_state(self._log).last_batch):
+            places[last.step] = (Path(f"{self._log.stem}{STATE_SUFFIX}"), format.STATE_HEADER_BYTES)
         for path in Path(f"{self._log.stem}{BATCHES_SUFFIX}").glob("*.jsonl"):
             places |= {step: (path, offset) for step, offset in self._lines(path)}
         return places
@@ -80,7 +102,11 @@ class _RankBatches:
                 offset = 0
                 for line in file:
                     start = _LINE_START.match(line)
-                    if start and line.endswith(b"\n") and int(start[1]) == self._log.number:
+                    if not line.endswith(b"\n"):
+                        return
+                    if not start or (self._log.sealed and not format.is_intact(line)):
+                        self._has_stray_lines = True
+                    elif int(start[1]) == self._log.number:
                         yield int(start[2]), offset
                     offset += len(line)
         except OSError:
@@ -88,29 +114,37 @@ class _RankBatches:
 
     @functools.cached_property
     def _vocabulary(self) -> Vocabulary | None:
+        if not self._log.vocabulary:
+            return None
         try:
-            return (
-                Vocabulary(self._log.stem.with_name(self._log.vocabulary)) if self._log.vocabulary else None
-            )
-        except _DAMAGE:
+            content = self._log.stem.with_name(self._log.vocabulary).read_bytes()
+            return Vocabulary(validator(StoredVocabulary)(_read(content, self._log)))
+        except (OSError, *DAMAGE):
             return None
 
     def samples(self, step: int) -> list[tuple[float | None, Sample]]:
         """Each with what it adds to the step's loss."""
+        if step not in self.places and not self._has_stray_lines:
+            return []
         try:
             path, offset = self.places[step]
             with path.open("rb") as file:
                 file.seek(offset)
-                record = json.loads(file.readline())
-            return [pair for micro_batch in record["micro_batches"] for pair in self._samples(micro_batch)]
-        except _DAMAGE:
+                line = file.readline()
+            batch = validator(KeptBatch)(_read(line, self._log))
+            return [pair for micro_batch in batch.micro_batches for pair in self._samples(micro_batch)]
+        except OSError:  # a live run deletes old batches
             return []
+        except DAMAGE as error:
+            raise DamagedBatch(f"the batch of step {step} is damaged in the recording.") from error
 
-    def _samples(self, micro_batch: dict[str, Any]) -> Iterator[tuple[float | None, Sample]]:
-        figures = format.unpack(micro_batch["samples"], format.SAMPLE)
-        tokens = format.unpack(micro_batch["tokens"] or "", format.TOKEN)
-        parts = np.split(tokens, np.cumsum(figures["length"])[:-1])
-        for entry, note, part in zip(figures.tolist(), micro_batch["notes"], parts, strict=True):
+    def _samples(self, micro_batch: MicroBatch) -> Iterator[tuple[float | None, Sample]]:
+        if micro_batch.tokens is None and self._log.vocabulary:
+            raise ValueError("a recording that keeps text has tokens")
+        figures = format.unpack(micro_batch.samples, format.SAMPLE)
+        tokens = format.unpack(micro_batch.tokens or "", format.TOKEN)
+        parts = np.split(tokens, np.cumsum(figures["length"])[:-1]) if len(figures) else []
+        for entry, note, part in zip(figures.tolist(), micro_batch.notes, parts, strict=True):
             row, loss, supervised, length, index, flags = entry
             measured = bool(flags & format.MEASURED)
             shown = self._tokens(part, measured)
@@ -125,7 +159,7 @@ class _RankBatches:
                 length=length,
                 text="".join(token.text for token in shown) if shown and self._vocabulary else None,
                 tokens=shown,
-                other_inputs=micro_batch["other_inputs"],
+                other_inputs=micro_batch.other_inputs,
             )
             yield (loss * (1 if flags & format.PER_SEQUENCE else supervised) if measured else None), sample
 

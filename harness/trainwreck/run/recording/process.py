@@ -105,6 +105,8 @@ class RankLog:
                 column = measured[name]
                 column.steps.append(step)
                 column.values.append(value)
+        if record.loss is None and count and "loss" in measured and not self.sealed:
+            self.damaged[Step.kind] += 1  # format 1 has no other sign that the key was lost
         self.norms_are_shares |= record.grad_norm_is_share
         self._sample_counts.add(step, count)
         self._samples += packed

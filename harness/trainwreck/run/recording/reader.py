@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from trainwreck.run import format
-from trainwreck.run.events.progress import Begin, BlindSpot, Layers
+from trainwreck.run.events.progress import Begin, BlindSpot, End, Layers
 from trainwreck.run.folder import event_files
 from trainwreck.run.model import RECORD_AGAIN, Ending, LabelledRun, LayerGradients, Rank, Run, Series
 from trainwreck.run.recording.batches import StoredBatches, read_state
@@ -107,16 +108,18 @@ def _run(logs: list[RankLog], stray_ranks: bool) -> Run:
 def _rank(log: RankLog, spots: dict[str, BlindSpot], damaged: Counter[str]) -> Rank:
     ending = log.ending
     if ending.how in ("exception", "unknown"):
-        write_error, batch = read_state(log)
-        if write_error:
+        state = read_state(log)
+        if state.damaged:
+            damaged[End.kind] += 1
+        elif write_error := state.write_error:
             why = f"recording stopped after step {log.last_step}: {write_error}"
             spots["recording"] = BlindSpot(
                 part="recording", why=why, remedy="Record to a disk that has room."
             )
             ending = Ending("unrecorded")
-        elif batch:
-            samples = format.unpack(batch["micro_batches"][0]["samples"], format.SAMPLE)
-            summary = {name: batch[name] for name in ("step", "shape", "memory")}
+        elif batch := state.last_batch:
+            samples = format.unpack(batch.micro_batches[0].samples, format.SAMPLE)
+            summary: dict[str, Any] = {"step": batch.step, "shape": batch.shape, "memory": batch.memory}
             summary["rows"] = [row for row in samples["row"].tolist() if row != format.UNKNOWN]
             summary["micro_batch"] = int(samples["micro_batch"].max(initial=0))
             ending = replace(ending, last_batch=summary)

@@ -2,10 +2,9 @@
 
 import codecs
 import functools
-import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
 
 # Byte-level vocabularies spell each byte as one character: printable ones as themselves, the rest from U+0100.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -15,12 +14,16 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
+@dataclass(frozen=True)
+class StoredVocabulary:
+    spelling: str  # how pieces mark a space
+    literal: list[int]  # added and special tokens, which are spelled as they are
+    pieces: list[str]
+
+
 class Vocabulary:
-    def __init__(self, path: Path) -> None:
-        stored = json.loads(path.read_bytes())
-        self._pieces: list[str] = stored["pieces"]
-        self._spelling: str = stored["spelling"]
-        self._literal = set(stored["literal"])
+    def __init__(self, stored: StoredVocabulary) -> None:
+        self._pieces, self._spelling, self._literal = stored.pieces, stored.spelling, set(stored.literal)
         self._known = functools.cache(self._bytes)
 
     def texts(self, ids: Sequence[int]) -> list[str]:

@@ -1,5 +1,9 @@
-"""Watches data that is read in order for a lasting change in what the batches are made of."""
+"""Measures how the mix of the batches changes, in data that is read in order."""
 
+import heapq
+from collections import deque
+from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -14,22 +18,28 @@ from trainwreck.run.events.data import DataOrder, DataShift
 BUCKETS = 128
 MAX_TOKENS = 4096  # of a micro-batch, evenly spaced
 SETTLING_STEPS = 4
-USUAL_MULTIPLE = 4.0
-MIN_DISTANCE = {"tokens": 0.03, "classes": 0.9}
 LASTING_SAMPLES = 12  # chance can put a few odd rows side by side
-MAX_EVENTS = 32
+LARGEST_KEPT = 8  # a move is written if it is among so many largest so far
 _MEMORY = 16  # steps
 _FIRST_INDICES = 8
 _NODES_ABOVE_LOSS = 4
 
 
+@dataclass
+class _Stretch:
+    """The steps from `began` on, beside the mix before them."""
+
+    began: int
+    before: NDArray[Any]
+    usual: float
+    distance: float = 1.0
+    samples: int = 0
+
+
 class OrderObserver(Observer):
     """Keeps a histogram of each step's class labels, or else of its token ids, folded into a few buckets.
 
-    Writes `data-order` once: `shuffled` is true where the sampler drew its rows out of order, which ends the
-    watch. Writes `data-shift` once a change has lasted: the step at which it `began`, whether it is `of`
-    `tokens` or `classes`, its `distance` from the steps before (0 for the same mix, 1 for nothing in common), the
-    `usual` distance, and whether the data is `streamed`.
+    Writes `DataOrder` once, and `DataShift` for as long as the sampler is not seen to shuffle.
     """
 
     part = "data-order"
@@ -38,17 +48,14 @@ class OrderObserver(Observer):
         super().__init__(run)
         self._indices: list[int] = []
         self._order_noted = self._streamed = False
-        self._of = "tokens"
+        self._of: Any = "tokens"
         self._counts: Any = 0
-        self._samples = self._events = 0
-        self._start_again()
-
-    def _start_again(self) -> None:
+        self._samples = self._steps = 0
         self._mix = np.zeros(BUCKETS)
-        self._usual = 0.0
-        self._steps = 0
-        self._odd_since: int | None = None
-        self._odd_samples = 0
+        self._distances: deque[float] = deque(maxlen=_MEMORY)
+        self._open: deque[_Stretch] = deque()
+        self._largest = [0.0] * LARGEST_KEPT  # a heap
+        self._last_excess = 0.0
 
     def before_backward(self, window: Any, calls: list[Call], loss: Any) -> None:
         call = calls[-1] if calls else None
@@ -91,31 +98,36 @@ class OrderObserver(Observer):
                 self.sleep_until()
 
     def _follow(self, mix: NDArray[Any], samples: int) -> None:
-        distance = 1 - float(np.sqrt(mix * self._mix).sum())  # Hellinger's, squared
-        if self._steps >= SETTLING_STEPS and distance > max(
-            USUAL_MULTIPLE * self._usual, MIN_DISTANCE[self._of]
-        ):
-            self._odd_since = self._odd_since or self.run.next_step
-            self._odd_samples += samples
-            if self._odd_since < self.run.next_step and self._odd_samples >= LASTING_SAMPLES:
-                self._note_shift(distance)
-            return
-        self._odd_since, self._odd_samples = None, 0
+        step, roots, before = self.run.next_step, np.sqrt(mix), np.sqrt(self._mix)
+        if self._steps >= SETTLING_STEPS:
+            self._open.append(_Stretch(step, before, median(self._distances)))
+        for stretch in self._open:
+            stretch.distance = min(stretch.distance, _distance(roots, stretch.before))
+            stretch.samples += samples
+        while self._open and self._open[0].began < step and self._open[0].samples >= LASTING_SAMPLES:
+            self._close(self._open.popleft())
         if self._steps:
-            self._usual += (distance - self._usual) / min(self._steps, _MEMORY)
+            self._distances.append(_distance(roots, before))
         self._steps += 1
         self._mix += (mix - self._mix) / min(self._steps, _MEMORY)
 
-    def _note_shift(self, distance: float) -> None:
-        details: Any = {
-            "began": self._odd_since,
-            "of": self._of,
-            "distance": distance,
-            "usual": self._usual,
-            "streamed": self._streamed,
-        }
-        self.run.note(DataShift(**details))
-        self._start_again()
-        self._events += 1
-        if self._events == MAX_EVENTS:
-            self.sleep_until()
+    def _close(self, stretch: _Stretch) -> None:
+        """The steps after a move echo it ever more faintly, and are left out."""
+        excess, last = stretch.distance - stretch.usual, self._last_excess
+        self._last_excess = excess
+        if excess > max(last, self._largest[0]):
+            heapq.heapreplace(self._largest, excess)
+            self.run.note(
+                DataShift(
+                    began=stretch.began,
+                    of=self._of,
+                    distance=stretch.distance,
+                    usual=stretch.usual,
+                    streamed=self._streamed,
+                )
+            )
+
+
+def _distance(roots: NDArray[Any], other_roots: NDArray[Any]) -> float:
+    """Hellinger's, squared."""
+    return 1 - float(roots @ other_roots)

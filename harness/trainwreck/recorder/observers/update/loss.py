@@ -16,7 +16,7 @@ from trainwreck.run.events.update import LossForm, LossScale
 
 _SEARCHED_NODES = 48
 _REARRANGING = re.compile("View|UnsafeView|Reshape|Transpose|Permute|Clone|ToCopy|Slice|Squeeze|Select|Alias")
-_LINEAR = ("AddmmBackward", "MmBackward")
+_SOURCES = 2
 
 
 class LossScaleObserver(Observer):
@@ -66,24 +66,20 @@ class LossFormObserver(Observer):
         if criteria := [
             node for node in nodes if node.name().startswith(("NllLoss", "BinaryCrossEntropyWith"))
         ]:
-            faults = [_wrong_input(node) for node in criteria]
-            self.run.note(LossForm(fault=next(filter(None, faults), None)))
+            chains = dict.fromkeys(map(_chain, criteria))
+            self.run.note(LossForm(criteria=[list(chain) for chain in chains]))
 
 
-def _wrong_input(criterion: Any) -> Any:
-    name, source = _source_of(criterion)
-    if criterion.name().startswith("BinaryCrossEntropy"):
-        return "sigmoid-twice" if name.startswith("SigmoidBackward") else None
-    if name.startswith("LogSoftmaxBackward"):
-        return "softmax-twice" if _source_of(source)[0].startswith("SoftmaxBackward") else None
-    if name.startswith("SoftmaxBackward"):
-        return "nll-of-probabilities"
-    return "nll-of-logits" if name.startswith(_LINEAR) else None
+def _chain(node: Any) -> tuple[str, ...]:
+    names = [node.name()]
+    while len(names) <= _SOURCES and (node := _source_of(node)) is not None:
+        names.append(node.name())
+    return tuple(names)
 
 
-def _source_of(node: Any) -> tuple[str, Any]:
+def _source_of(node: Any) -> Any:
     """The operation that computed a node's first input, past those that only move values about."""
-    node = node.next_functions[0][0]
+    node = node.next_functions[0][0] if node.next_functions else None
     while node is not None and _REARRANGING.match(node.name()):
         node = node.next_functions[0][0]
-    return ("" if node is None else node.name()), node
+    return node

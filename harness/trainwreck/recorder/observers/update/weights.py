@@ -93,11 +93,7 @@ class Weights(Observer):
         outside = [(name, weight) for name, weight in fed if id(weight) not in held]
         own = {id(weight) for _, weight in trainable}
         others = [weight for weight in _weights_in(optimizer) if id(weight) not in own]
-        # A loop can update weights by hand, or through master copies to which it hands the gradients.
-        by_hand = any(id(weight) not in held and not same[row].all() for row, weight in enumerate(sampled))
-        copies = sum(weight.numel() for weight in others if weight.grad is not None)
-        if by_hand or 2 * copies > tally(outside).values:
-            outside = []
+        moved = any(id(weight) not in held and not same[row].all() for row, weight in enumerate(sampled))
         rows = [row for row, weight in enumerate(sampled) if id(weight) in groups]
         self.run.note(
             Update(
@@ -105,6 +101,8 @@ class Weights(Observer):
                 rate=before.rate,
                 fed=tally(fed),
                 outside=tally(outside),
+                outside_moved=moved,
+                copied_values=sum(weight.numel() for weight in others if weight.grad is not None),
                 foreign=sum(weight.requires_grad and weight.grad is None for weight in others),
                 frozen=sum(not weight.requires_grad for weight in others),
                 cleared=before.cleared,
