@@ -27,10 +27,14 @@ sys.exit(status > 1)
 """
 
 
+def _unsealed(line: bytes) -> dict:
+    return {key: value for key, value in json.loads(line).items() if key != "crc"}
+
+
 def lengthen(real: Path, steps: int, out: Path) -> None:
-    events = [json.loads(line) for line in folder.event_files(real)[0].read_bytes().splitlines()]
+    events = [_unsealed(line) for line in folder.event_files(real)[0].read_bytes().splitlines()]
     lines = [line for path in real.glob("*.batches/*") for line in path.read_bytes().splitlines()]
-    batches = {batch["step"]: batch for batch in map(json.loads, lines)}
+    batches = {batch["step"]: batch for batch in map(_unsealed, lines)}
     last = max(batches)
     drawn = {kind: [e for e in events if e["event"] == kind][-20:] for kind in ("step", "log", "layers")}
     files, random = ProcessFiles(Options(str(folder.create(out))), 0), Random(0)

@@ -38,6 +38,20 @@ def test_recording_format_1():
     assert not run.damaged
 
 
+def test_released_recordings_keep_their_findings(released_cases):
+    def gist(finding):
+        return [finding[key] for key in ("detector", "severity", "step", "rank")]
+
+    for folder in released_cases:
+        released = json.loads((folder / "diagnosis.json").read_bytes())
+        now = trainwreck.diagnose(folder).to_dict()
+        assert not any(run.damaged for run in read_recording(folder)), folder.name
+        assert now["verdict"] == released["verdict"] == "findings", folder.name
+        for old in released["findings"]:
+            (new,) = [finding for finding in now["findings"] if gist(finding) == gist(old)]
+            assert holds(new["evidence"], old["evidence"]), folder.name
+
+
 def test_results_format_1():
     stored = HERE / "results-1.json"
     assert holds(json.loads(results_json(read_results(stored))), json.loads(stored.read_bytes()))

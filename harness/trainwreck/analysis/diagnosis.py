@@ -67,7 +67,9 @@ class Diagnosis:
 
 def read_runs(path: str | PathLike[str], options: LogOptions | None = None) -> list[LabelledRun]:
     if path != "-" and is_recording(Path(path)):
-        from trainwreck.run.recording.reader import RecordingReader  # a log does without the events' validators
+        from trainwreck.run.recording.reader import (
+            RecordingReader,  # a log does without the events' validators
+        )
 
         runs = RecordingReader(Path(path)).read_labelled()
         return [LabelledRun(one.label or f"run {index}", one.run) for index, one in enumerate(runs)]

@@ -53,8 +53,8 @@ def check(run: Run) -> Fault | None:
             evidence={"share_seen": ranks / parts, "splits": list(map(asdict, splits))},
         )
 
-    contents = {(event.rows, event.digest) for event in loaders}
-    if len(contents) == 1 or not any(split.by_accelerate for split in splits):
+    lengths, digests = {one.rows for one in loaders} - {None}, {one.digest for one in loaders} - {None}
+    if max(len(lengths), len(digests)) < 2 or not any(split.by_accelerate for split in splits):
         return None
     message = lines(
         "The ranks hold different rows, or the same in another order, and accelerate splits them as one data set.",

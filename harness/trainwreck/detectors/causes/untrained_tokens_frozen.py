@@ -47,7 +47,12 @@ def check(run: Run) -> Fault | None:
             "LoraConfig. Or use only tokens that the base model knows."
         )
         return Fault(
-            "error", message, fix, event.step, evidence={"module": head, "tokens": list(map(asdict, tokens))}
+            "error",
+            message,
+            fix,
+            event.step,
+            evidence={"module": head, "tokens": list(map(asdict, tokens))},
+            setting="modules_to_save",
         )
     return None
 

@@ -101,6 +101,10 @@ class DroppedRows(Event):
     rows: list[int]  # the first that were dropped
     longest: int  # of those
 
+    def __post_init__(self) -> None:
+        if self.kept >= self.given or not self.rows:
+            raise ValueError("no row was dropped")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Formatter(Event):

@@ -144,7 +144,8 @@ _AGREES: dict[str, Callable[[Line], bool]] = {
 def could_be_written(line: Line) -> bool:
     kind = line["event"]
     fields = {key: value for key, value in line.items() if key not in ("event", "run")}
-    return _fits(fields, _SHAPES[kind]) and (kind not in _AGREES or _AGREES[kind](line))
+    agrees = _AGREES.get(kind, lambda _: True)
+    return type(line["run"]) is int and _fits(fields, _SHAPES[kind]) and agrees(line)
 
 
 def _fits(fields: Line, shapes: list[str]) -> bool:
