@@ -191,7 +191,7 @@ def test_other_spacing_is_no_damage(tmp_path):
 
 
 def test_the_sample_of_format_1(tmp_path):
-    assert alarms_in(check(Path(shutil.copytree(SAMPLE, tmp_path / "copy")), 120, sealed=False))
+    assert check(Path(shutil.copytree(SAMPLE, tmp_path / "copy")), 120, sealed=False).passed
 
 
 def test_the_released_cases(released_cases, tmp_path):

@@ -129,6 +129,12 @@ def test_one_damaged_step_of_many_hides_no_finding_and_clears_nothing(tmp_path):
     assert "spike" in unseen(diagnosis)
 
 
+def test_a_kind_of_event_from_a_later_release_is_passed_over(tmp_path):
+    (file,) = written(tmp_path, steps(HEALTHY)).iterdir()
+    file.write_bytes(file.read_bytes() + format.to_line({"event": "later", "run": 0, "loss": 1}))
+    assert trainwreck.diagnose(tmp_path).verdict == "clean"
+
+
 def test_a_finding_shows_its_line_and_its_setting():
     plain = finding()
     placed = replace(plain, location=Location("<train>.py", 41), setting="pad_token")

@@ -13,6 +13,10 @@ class Tally:
     values: int
     names: list[str]  # of the first few
 
+    def __post_init__(self) -> None:
+        if bool(self.tensors) != bool(self.names):
+            raise ValueError("the weights have no names")
+
 
 @dataclass(frozen=True, kw_only=True)
 class LossScale(Event):

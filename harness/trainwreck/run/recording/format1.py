@@ -31,7 +31,9 @@ def migrate(line: Line) -> Line:
     kind = line["event"]
     if names := _RENAMED.get(kind):
         line = {names.get(key, key): value for key, value in line.items()}
-    return line | _ADDED[kind](line) if kind in _ADDED else line
+    if kind in _ADDED:
+        line |= _ADDED[kind](line)
+    return line
 
 
 def _step(line: Line) -> Line:

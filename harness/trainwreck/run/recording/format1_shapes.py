@@ -18,7 +18,7 @@ _TRAINER = """warmup_steps first_step max_steps logging_steps? learning_rate? wa
 _OBJECTIVE_TRAINERS = ("DPOTrainer", "GRPOTrainer", "RLOOTrainer", "RewardTrainer")
 
 # Each shape lists its keys. `a+b?` are left out together or not at all, and `a~` may be null.
-_SETTINGS = [
+_SETTINGS = (
     "",
     _TRAINER,
     "encoder_decoder sharded trainable adapter attention? vocab_size+output_head~?",
@@ -26,7 +26,7 @@ _SETTINGS = [
     "padding_side bos_token_id? eos_token_id? pad_token_id?",
     "optimizer epsilon?",
     "wrappers grad_scaler",
-]
+)
 _SHAPES = {
     "begin": ["rank world_size job time"],
     "settings": ["values"],
@@ -97,6 +97,7 @@ _SHAPES = {
         longer_references? overran? terminator?"""
     ],
 }
+_LINES = {kind: tuple(f"event run {shape}" for shape in shapes) for kind, shapes in _SHAPES.items()}
 _MAY_BE_NEGATIVE = {
     "stop_ids",
     "position",
@@ -143,19 +144,23 @@ _AGREES: dict[str, Callable[[Line], bool]] = {
 
 def could_be_written(line: Line) -> bool:
     kind = line["event"]
-    fields = {key: value for key, value in line.items() if key not in ("event", "run")}
-    agrees = _AGREES.get(kind, lambda _: True)
-    return type(line["run"]) is int and _fits(fields, _SHAPES[kind]) and agrees(line)
+    if type(line["run"]) is not int or not _fits(line, _LINES[kind]):
+        return False
+    # Most lines are steps, whose one count the reader checks itself.
+    return kind == "step" or (not _has_negative_count(line) and (kind not in _AGREES or _AGREES[kind](line)))
 
 
-def _fits(fields: Line, shapes: list[str]) -> bool:
-    keys = frozenset(fields)
-    nulls = frozenset(key for key, value in fields.items() if value is None)
-    return any(_has_shape(keys, nulls, shape) for shape in shapes) and not _has_negative_count(fields)
+def _fits(fields: Line, shapes: tuple[str, ...]) -> bool:
+    nulls = tuple(key for key, value in fields.items() if value is None) if None in fields.values() else ()
+    return _has_any_shape(tuple(fields), nulls, shapes)
 
 
 @functools.lru_cache(maxsize=1024)
-def _has_shape(keys: frozenset[str], nulls: frozenset[str], shape: str) -> bool:
+def _has_any_shape(keys: tuple[str, ...], nulls: tuple[str, ...], shapes: tuple[str, ...]) -> bool:
+    return any(_has_shape(set(keys), set(nulls), shape) for shape in shapes)
+
+
+def _has_shape(keys: set[str], nulls: set[str], shape: str) -> bool:
     expected: set[str] = set()
     nullable: set[str] = set()
     for group in shape.split():

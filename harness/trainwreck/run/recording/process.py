@@ -173,6 +173,8 @@ class ProcessLog:
             return
         if not self._sealed:
             record = format1.migrate(record)
+        elif record["event"] not in KINDS:
+            return  # a later release measures more
         kind, number = KINDS[record["event"]], record["run"]
         if kind is Begin:
             self._begin(number, validator(Begin)(record))
