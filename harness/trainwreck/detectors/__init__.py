@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from trainwreck.detectors import unfinished
+from trainwreck.detectors import stall, unfinished
 from trainwreck.detectors.causes import CAUSES
 from trainwreck.detectors.symptoms import SYMPTOMS
 from trainwreck.errors import InputError
 
-DETECTORS = (*CAUSES, *SYMPTOMS, unfinished.DETECTOR)
+DETECTORS = (*CAUSES, *SYMPTOMS, stall.DETECTOR, unfinished.DETECTOR)
 
 
 def known_detectors(names: Iterable[str]) -> list[str]:

@@ -75,7 +75,8 @@ def judge(run: Run, index: int = 0, detectors: Sequence[Detector] = DETECTORS) -
                 )
     lacks |= {f"recorder:{part}": blind_spot(run, part) for part in run.blind_spots}
     unrecorded = any(rank.ending.how == "unrecorded" for rank in run.ranks)
-    whole = not (faults or unrecorded or run.damaged or UNFOLLOWED in run.blind_spots)
+    failed_later = any(rank.ending.status for rank in run.ranks if rank.ending.how == "finished")
+    whole = not (faults or unrecorded or failed_later or run.damaged or UNFOLLOWED in run.blind_spots)
     verdict: Verdict = "clean" if passed and whole and (run.last_step or not run.ranks) else "undecided"
     return Judgement(
         findings=in_reading_order(findings),

@@ -5,12 +5,14 @@ import time
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
+from trainwreck.recorder import endings, watchdog
 from trainwreck.recorder.batches.batch import Samples
 from trainwreck.recorder.job import job_name
 from trainwreck.recorder.measures import GradientNorms
+from trainwreck.recorder.memory_use import MemoryGauge
+from trainwreck.recorder.pulse import Pulse
 from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.recorder.suspicion import Suspicion, summary
 from trainwreck.recorder.window import Window
@@ -19,7 +21,6 @@ from trainwreck.run.events.base import Record
 from trainwreck.run.events.progress import Begin, Layers, Step
 
 LAYER_RECORDS_PER_DOUBLING = 128
-_MEMORY_SECONDS = 0.1  # asking costs a small model a hundredth of its step
 _NO_SAMPLES = np.zeros(0, format.SAMPLE)
 
 
@@ -39,10 +40,13 @@ class Journal:
     def __init__(self, files: ProcessFiles, number: int, keep_text: bool) -> None:
         self.files, self._number, self._keep_text = files, number, keep_text
         self._suspicion = Suspicion()
-        self._process, self._host_bytes, self._memory_due = psutil.Process(), 0, 0.0
+        self._memory = MemoryGauge(self.write)
         self.rank, world_size = place_in_job()
         job = job_name(world_size)
         self.write(Begin(rank=self.rank, world_size=world_size, job=job, time=time.time()))
+        self.pulse = Pulse(self.write, keep_text)
+        endings.install_hooks()
+        watchdog.start()
 
     def write(self, event: Record) -> None:
         self.files.event(format.to_record(event, self._number))
@@ -58,20 +62,15 @@ class Journal:
             self.files.batch(self._batch_record(step, kept), suspicion)
             packed = format.pack(summary(samples))
         self.write(Step(step=step, samples=packed, **figures))
+        self.pulse.stepped(step)
 
     def layers(self, step: int, nth_step: int, norms: GradientNorms) -> None:
         if records_layers(nth_step):
             self.write(Layers(step=step, norms=norms.by_layer(), largest=norms.largest()))
 
     def about_to_feed(self, step: int, shape: list[int], samples: Samples) -> None:
-        if time.monotonic() >= self._memory_due:
-            self._host_bytes, self._memory_due = (
-                self._process.memory_info().rss,
-                time.monotonic() + _MEMORY_SECONDS,
-            )
-        memory = {"host_bytes": self._host_bytes}
-        if torch.cuda.is_initialized():
-            memory["device_bytes"] = torch.cuda.memory_allocated()
+        self.pulse.fed(step, torch.is_grad_enabled())
+        memory = self._memory.in_use(step)
         self.files.last_batch({**self._batch_record(step, [samples]), "shape": shape, "memory": memory})
 
     def _batch_record(self, step: int, micro_batches: list[Samples]) -> dict[str, Any]:

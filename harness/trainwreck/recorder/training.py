@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from trainwreck.recorder import attach, settings
+from trainwreck.recorder import attach, endings, settings
 from trainwreck.recorder.batches.rows import DrawnRows, Rows
 from trainwreck.recorder.calls import Call
 from trainwreck.recorder.guard import Guard
@@ -26,14 +26,10 @@ from trainwreck.recorder.store.vocabulary import store_vocabulary
 from trainwreck.recorder.subject import Subject
 from trainwreck.recorder.window import Window
 from trainwreck.run.events.base import Record
-from trainwreck.run.events.progress import BlindSpot, End, How, VocabularyFile
+from trainwreck.run.events.progress import BlindSpot, How, VocabularyFile
 from trainwreck.run.events.settings import Settings
 
 REFRESH_INTERVAL = 64  # steps between looks for weights that were unfrozen or replaced
-_ERROR_KINDS = {
-    "out of memory": ("out of memory", "allocate memory"),
-    "lost another rank": ("closed by peer", "reset by peer", "remote process exited"),
-}
 
 
 class Training:
@@ -86,6 +82,7 @@ class Training:
 
     def adopt(self, subject: Subject, tokenizer: Any) -> None:
         self.subject, self.tokenizer = subject, tokenizer
+        self.journal.pulse.follow(subject.modules)
         self.describe(self.guard("settings", settings.model_settings, subject))
         if not subject.sharded:
             self.describe({"first_checksum": self.guard("weights", weight_checksum, subject)})
@@ -173,7 +170,7 @@ class Training:
             self.ended = True
             self.observers.tell("end")
             self.report_blind_spots()
-            self.journal.write(End(how=how, exception=_name_of(error) if error else None))
+            endings.end(self.journal.pulse, how, error)
 
     def report_blind_spots(self) -> None:
         for part, why in (attach.untapped | self.guard.blind_spots).items():
@@ -186,13 +183,6 @@ class Training:
     def _note(self, event: Record | None) -> None:
         if event:
             self.note(event)
-
-
-def _name_of(error: BaseException) -> str:
-    """The message stays out of the recording, since it can hold a path or training text."""
-    message = str(error).lower()
-    kind = next((kind for kind, phrases in _ERROR_KINDS.items() if any(p in message for p in phrases)), None)
-    return f"{type(error).__name__} ({kind})" if kind else type(error).__name__
 
 
 def _already_unscaled(scaler: Any, optimizer: Any) -> bool:

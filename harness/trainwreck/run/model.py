@@ -46,11 +46,14 @@ EMPTY = Series.of([], [])
 
 @dataclass(frozen=True)
 class Ending:
-    """How a rank stopped. `unknown`: it was killed, or is still running. `unrecorded`: a write failed first."""
+    """How a rank stopped. `unknown`: it left no word, and is not known to be alive. `unrecorded`: a write failed."""
 
-    how: Literal["finished", "stopped", "exception", "unknown", "unrecorded"]
+    how: Literal["finished", "stopped", "exception", "idle", "running", "unknown", "unrecorded"]
     exception: str | None = None
     last_batch: Mapping[str, Any] | None = None
+    status: int | None = None  # of the process, where it is known. Negative for a signal
+    peak_bytes: int | None = None  # on the host, up to its death
+    out_of_memory_kills: int = 0  # by the kernel, in its job
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,10 @@
 """`trainwreck.watch`: record and judge a run from Python or a notebook."""
 
 import atexit
+import contextlib
 import os
+import secrets
 import sys
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType, TracebackType
@@ -14,7 +15,7 @@ from trainwreck.errors import InputError
 from trainwreck.recorder import attach
 from trainwreck.recorder.options import ENVIRONMENT_VARIABLE, Options
 from trainwreck.run import folder
-from trainwreck.watching.live import SHARE_IN_THE_RUN, LiveJudge
+from trainwreck.watching.live import LiveJudge
 
 
 class Watch:
@@ -26,8 +27,8 @@ class Watch:
         self.path = Path(options.out)
         self._recorder = Recorder(options)
         self._stop_file = Path(options.stop_file) if options.stop_file else None
-        self._judge = LiveJudge(self.path, self._stop_file, ignore, SHARE_IN_THE_RUN)
-        self._speaks = os.environ.get("LOCAL_RANK", "0") == "0"
+        self._judge = LiveJudge(options, ignore)
+        self._process = os.getpid()
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -38,25 +39,31 @@ class Watch:
     def __enter__(self) -> "Watch":
         if attach.current is None:
             attach.activate(self._recorder)
-            if self._speaks:
-                self._judge.start()
+            self._judge.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._end(error)
-        if error is None and self._stop_file and self._stop_file.exists():
-            self._stop_file.unlink()
+        if self._end(error) and error is None:
             sys.exit(1)
 
     def close(self) -> None:
         """Stop recording. Needed only where `watch` was used without `with`, and the process goes on."""
         self._end(None)
 
-    def _end(self, error: BaseException | None) -> None:
-        if attach.current is self._recorder:
-            attach.finish(error)
-            if self._speaks:
-                self._judge.finish()
+    def _end(self, error: BaseException | None) -> bool:
+        """Whether the run was to be stopped."""
+        if attach.current is not self._recorder:
+            return False
+        attach.finish(error)
+        return self._last_findings()
+
+    def _last_findings(self) -> bool:
+        self._judge.finish()
+        if self._stop_file and os.getpid() == self._process:
+            with contextlib.suppress(OSError):
+                self._stop_file.unlink()
+                return True
+        return False
 
 
 def watch(
@@ -96,8 +103,9 @@ def watch(
     if ENVIRONMENT_VARIABLE in os.environ and attach.current is not None:
         return Watch(attach.current.options, ignored)  # `trainwreck watch` is already recording this process
 
-    stop_file = str(Path(tempfile.mkdtemp(prefix="trainwreck-")) / "stop") if stop_on_error else None
-    watching = Watch(Options(str(folder.create(Path(out))), text, probes, keep_mb, stop_file), ignored)
+    path, watcher = folder.create(Path(out)), secrets.token_hex(6)
+    stop_file = str(folder.stop_file(path, watcher)) if stop_on_error else None
+    watching = Watch(Options(str(path), text, probes, keep_mb, stop_file, watcher=watcher), ignored)
     watching._recorder.tokenizer = tokenizer
     attach.install_taps()
     while _open:
@@ -120,8 +128,7 @@ _open: list[Watch] = []
 def _last_findings() -> None:
     # Registered before the recorder's own exit handler, and so run after it.
     for watching in _open:
-        if watching._speaks:
-            watching._judge.finish()
+        watching._last_findings()
 
 
 def _watch_trainer(watching: Watch, trainer: Any, data: Any, caller: FrameType) -> None:

@@ -1,6 +1,9 @@
-"""Runs a command with the recorder attached to every Python process that it starts."""
+"""`trainwreck watch`: runs a command, and judges what it records as it goes."""
 
+import contextlib
 import os
+import resource
+import secrets
 import shlex
 import sys
 import tempfile
@@ -8,31 +11,38 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from trainwreck.recorder import memory_use
 from trainwreck.recorder.options import Options
 from trainwreck.report.text import plain
-from trainwreck.run import folder
+from trainwreck.run import folder, format
+from trainwreck.run.events.memory import Exit
 from trainwreck.run.model import Run
 from trainwreck.run.recording.reader import RecordingReader
 from trainwreck.watching.child import started
-from trainwreck.watching.live import SHARE_BESIDE_THE_RUN, LiveJudge
+from trainwreck.watching.live import LiveJudge
 
 
 def watch_command(command: Sequence[str], options: Options, stop_on_error: bool, ignore: list[str]) -> int:
     """The command's status, negative for a signal, or 1 where an error stopped the run."""
-    out = folder.create(Path(options.out))
-    with tempfile.TemporaryDirectory(prefix="trainwreck-") as scratch:
-        stop_file = Path(scratch) / "stop" if stop_on_error else None
-        judge = LiveJudge(out, stop_file, ignore, SHARE_BESIDE_THE_RUN)
-        speaks = os.environ.get("LOCAL_RANK", "0") == "0"  # torchrun may have started one of us for each rank
-        recording = replace(options, out=str(out), stop_file=str(stop_file) if stop_file else None)
-        with started(command, recording) as child:
-            if speaks:
-                judge.start()
-            status = child.wait(stop_file)
-            if speaks:
-                judge.finish()
-                _say_where(options.out, judge.saw_training)
-    return 1 if stop_on_error and judge.found_error else status
+    out, watcher = folder.create(Path(options.out)), secrets.token_hex(6)
+    stop_file = folder.stop_file(out, watcher)
+    recording = replace(
+        options, out=str(out), watcher=watcher, stop_file=str(stop_file) if stop_on_error else None
+    )
+    judge = LiveJudge(recording, ignore)
+    kills_before = memory_use.out_of_memory_kills()
+    with started(command, recording) as child:
+        judge.start()
+        status = child.wait(stop_file if stop_on_error else None)
+        if status:
+            _note_exit(recording, child.process.pid, status, memory_use.out_of_memory_kills() - kills_before)
+        judge.finish()
+        if judge.speaks:
+            _say_where(options.out, judge.saw_training)
+        stopped = stop_on_error and (judge.found_error or stop_file.exists())
+        with contextlib.suppress(OSError):
+            stop_file.unlink()
+    return 1 if stopped else status
 
 
 def check_command(command: Sequence[str], options: Options) -> tuple[int, list[Run]]:
@@ -47,6 +57,24 @@ def check_command(command: Sequence[str], options: Options) -> tuple[int, list[R
     return status, reader.read()
 
 
+def _note_exit(options: Options, pid: int, status: int, out_of_memory_kills: int) -> None:
+    """A process cannot write down the signal that kills it, nor the status of a `raise SystemExit`."""
+    with contextlib.suppress(OSError):  # the folder is gone or full, which the recorder has said
+        for path, writer in folder.writers(Path(options.out)).items():
+            is_command = writer.pid == pid
+            if writer.watcher != options.watcher or folder.is_being_written(path):
+                continue
+            note = Exit(
+                status=status if is_command else None,
+                peak_bytes=memory_use.peak_bytes(resource.RUSAGE_CHILDREN) if is_command else None,
+                out_of_memory_kills=out_of_memory_kills,
+            )
+            with path.open("r+b") as file:
+                file.seek(-1, os.SEEK_END)
+                if file.read() == b"\n":  # a torn last line must stay the last
+                    file.write(format.to_line(format.to_record(note, 0)))
+
+
 def _say_where(out: str, saw_training: bool) -> None:
     name = plain(shlex.quote(out))
     news = (
@@ -54,4 +82,5 @@ def _say_where(out: str, saw_training: bool) -> None:
         if saw_training
         else "saw no training, so there is no verdict."
     )
-    print(f"trainwreck: {news}", file=sys.stderr)
+    with contextlib.suppress(OSError):  # the terminal has hung up
+        print(f"trainwreck: {news}", file=sys.stderr)

@@ -1,38 +1,49 @@
-"""Judges a recording while it grows, and prints each finding once."""
+"""Judges one job's recording while it grows, and prints each finding once."""
 
+import contextlib
 import os
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from threading import Event, Lock, Thread
 
-from trainwreck.detectors import DETECTORS
+from trainwreck.detectors import DETECTORS, stall, unfinished
 from trainwreck.detectors.judge import Finding, judge
+from trainwreck.detectors.needs import UNFOLLOWED
+from trainwreck.detectors.wording import sentence
 from trainwreck.recorder.attach import warn
+from trainwreck.recorder.options import Options
 from trainwreck.report.findings import finding_text
-from trainwreck.run.folder import event_files
+from trainwreck.report.text import plain
 from trainwreck.run.model import Run
+from trainwreck.run.recording.process import RankLog
 from trainwreck.run.recording.reader import RecordingReader
+from trainwreck.watching.own_files import OwnFiles
+from trainwreck.watching.pace import Pace
 
 RECENT_STEPS = 5000  # keeps memory flat; `diagnose` reads every step
-MIN_PAUSE_SECONDS = 0.2
-MAX_PAUSE_SECONDS = 20.0
-# Of one core. A thread of the training process holds up its steps, and another process does not.
-SHARE_IN_THE_RUN = 0.004
-SHARE_BESIDE_THE_RUN = 0.03
+POLL_SECONDS = 0.5
+
+RunKey = tuple[Path, int]  # the files of the run's first rank, and its number there
 
 
 class LiveJudge:
-    def __init__(self, folder: Path, stop_file: Path | None, ignore: list[str], busy_share: float) -> None:
+    def __init__(self, options: Options, ignore: list[str]) -> None:
         self.found_error = False
         self.saw_training = False
-        self._reader = RecordingReader(folder, skip=set(event_files(folder)), recent_steps=RECENT_STEPS)
+        self.speaks = True  # False where all its runs are left to a fellow rank's watcher
+        self._files = OwnFiles(Path(options.out), options.watcher)
+        self._fellows: set[Path] = set()
+        self._reader = RecordingReader(Path(options.out), recent_steps=RECENT_STEPS)
         self._detectors = [detector for detector in DETECTORS if detector.name not in ignore]
-        self._stop_file, self._busy_share = stop_file, busy_share
-        self._said: set[tuple[int, str]] = set()
-        self._judged: dict[int, object] = {}
+        self._stop_file = Path(options.stop_file) if options.stop_file else None
+        self._paces: defaultdict[RunKey, Pace] = defaultdict(Pace)
+        self._said: set[object] = set()
         self._done = Event()
         self._looking = Lock()
+        self._process = os.getpid()
         self._broken = False
 
     def start(self) -> None:
@@ -40,50 +51,75 @@ class LiveJudge:
         Thread(target=self._keep_looking, args=(self._done,), name="trainwreck-judge", daemon=True).start()
 
     def finish(self) -> None:
-        self._done.set()
-        self._look(running=False)
+        if os.getpid() == self._process:  # a fork leaves its runs to the process that began to watch
+            self._done.set()
+            self.look(running=False)
 
-    def _keep_looking(self, done: Event) -> None:
-        pause = MIN_PAUSE_SECONDS
-        while not done.wait(pause):
-            began = time.thread_time()
-            self._look(running=True)
-            pause = min(
-                max((time.thread_time() - began) / self._busy_share, MIN_PAUSE_SECONDS), MAX_PAUSE_SECONDS
-            )
-
-    def _look(self, running: bool) -> None:
+    def look(self, running: bool = True) -> None:
         with self._looking:
             try:
-                for index, run in enumerate([] if self._broken else self._reader.read()):
-                    self._judge(index, run, running)
+                for index, logs in enumerate([] if self._broken else self._runs()):
+                    pace = self._paces[logs[0].stem, logs[0].number]
+                    if not running or pace.is_due(logs, time.monotonic()):
+                        began = time.thread_time()
+                        self._judge(index, logs, running)
+                        pace.judged(time.monotonic(), time.thread_time() - began)
             except Exception as error:
                 self._broken = True
                 warn(f"findings are no longer shown during the run: {error!r}")
 
-    def _judge(self, index: int, run: Run, running: bool) -> None:
-        self.saw_training = True
-        progress = (run.last_step, len(run.events), running)
-        if self._judged.get(index) == progress:
-            return
-        self._judged[index] = progress
-        detectors = self._detectors
-        # As one rank of several, we can end before the others do.
-        if running or int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            detectors = [detector for detector in detectors if detector.name != "unfinished"]
-        if running:
-            # A step is judged once every rank has reported it.
-            reported = min(int(rank.curve("loss").steps.max(initial=0)) for rank in run.ranks)
-            run = run.until(reported) if reported else run
-        for finding in judge(run, index, detectors).findings:
-            if finding.is_alarm:
-                self._say(finding)
+    def _keep_looking(self, done: Event) -> None:
+        while not done.wait(POLL_SECONDS):
+            self.look()
 
-    def _say(self, finding: Finding) -> None:
-        if (finding.run, finding.detector) not in self._said:
-            self._said.add((finding.run, finding.detector))
-            print(f"\ntrainwreck: {finding_text(finding)}\n", file=sys.stderr, flush=True)
-        if finding.severity == "error" and finding.detector != "unfinished":
-            self.found_error = True
-            if self._stop_file:
-                self._stop_file.touch()
+    def _runs(self) -> list[list[RankLog]]:
+        own = self._files.own()
+        logs = self._reader.catch_up([*own, *self._fellows])
+        fellows, left_to_others = self._files.fellows(logs)
+        if fellows - self._fellows:
+            logs = self._reader.catch_up(fellows - self._fellows)
+        self._fellows = fellows
+        runs = [run for run in self._reader.grouped(logs) if any(map(self._files.is_own, run))]
+        ours = [run for run in runs if run[0].job not in left_to_others]
+        self.saw_training, self.speaks = bool(runs), bool(ours) or not runs
+        return ours
+
+    def _judge(self, index: int, logs: list[RankLog], running: bool) -> None:
+        run = self._reader.labelled(logs).run
+        key = (logs[0].stem, logs[0].number)
+        if (
+            UNFOLLOWED in run.blind_spots and UNFOLLOWED not in run.failed_parts
+        ):  # the recorder warns of a fault
+            why = " ".join([sentence(run.blind_spots[UNFOLLOWED]), run.remedies.get(UNFOLLOWED, "")]).strip()
+            self._say_once((logs[0].stem, UNFOLLOWED), f"warning: cannot follow this run. {plain(why)}")
+        for finding in self._findings(run, index, running):
+            if not finding.is_alarm:
+                continue
+            again_at = finding.step if finding.detector == stall.DETECTOR.name else None
+            self._say_once((key, finding.detector, again_at), finding_text(finding))
+            if finding.severity == "error" and finding.detector != unfinished.DETECTOR.name:
+                self.found_error = True
+                self._stop(logs[0].job, running)
+
+    def _findings(self, run: Run, index: int, running: bool) -> Sequence[Finding]:
+        if not running:
+            return judge(run, index, self._detectors).findings
+        # A step is judged once every rank has reported it, but a stall is of the step that one has not.
+        reported = min(int(rank.curve("loss").steps.max(initial=0)) for rank in run.ranks)
+        of_steps = [one for one in self._detectors if one not in (stall.DETECTOR, unfinished.DETECTOR)]
+        of_pauses = [one for one in self._detectors if one is stall.DETECTOR]
+        settled = run.until(reported) if reported else run
+        return judge(settled, index, of_steps).findings + judge(run, index, of_pauses).findings
+
+    def _say_once(self, key: object, text: str) -> None:
+        if key not in self._said:
+            self._said.add(key)
+            with contextlib.suppress(
+                OSError, ValueError
+            ):  # a closed stderr must not keep the run from stopping
+                print(f"\ntrainwreck: {text}\n", file=sys.stderr, flush=True)
+
+    def _stop(self, job: str, running: bool) -> None:
+        if self._stop_file:
+            for path in (*(self._files.stop_files(job) if running else ()), self._stop_file):
+                path.touch()

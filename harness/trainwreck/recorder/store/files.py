@@ -1,8 +1,11 @@
 """One process's files in a recording. Nothing is buffered, so `kill -9` loses nothing that was written."""
 
+import contextlib
+import fcntl
 import os
 import secrets
 import time
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,9 @@ from trainwreck.recorder.attach import warn
 from trainwreck.recorder.options import Options
 from trainwreck.recorder.store.batches import BatchStore
 from trainwreck.run import format
-from trainwreck.run.folder import BATCHES_SUFFIX, EVENTS_SUFFIX, STATE_SUFFIX
+from trainwreck.run.folder import BATCHES_SUFFIX, EVENTS_SUFFIX, STATE_SUFFIX, Writer
+
+_open: weakref.WeakSet["ProcessFiles"] = weakref.WeakSet()
 
 
 class ProcessFiles:
@@ -20,14 +25,17 @@ class ProcessFiles:
         self.folder = Path(options.out)
         self.failed = False
         self._state: Any = None
-        stem = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-rank{rank}-{secrets.token_hex(4)}"
+        stem = Writer(rank, options.watcher, os.getpid()).stem(time.strftime("%Y%m%dT%H%M%S", time.gmtime()))
         self._batches = BatchStore(self.folder / (stem + BATCHES_SUFFIX), int(options.keep_mb * 2**20))
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             # The header is claimed now, so that there is still room to say why recording stopped.
             self._state = (self.folder / (stem + STATE_SUFFIX)).open("xb", buffering=0)
             self._write_header({})
-            self._events = (self.folder / (stem + EVENTS_SUFFIX)).open("xb", buffering=0)
+            self._events = (self.folder / (stem + EVENTS_SUFFIX)).open("ab", buffering=0)  # from any thread
+            _open.add(self)
+            with contextlib.suppress(OSError):  # not every file system has locks
+                fcntl.flock(self._events, fcntl.LOCK_EX)
         except OSError as error:
             self._fail(error)
         self.event({"event": "process", "format": format.VERSION})
@@ -73,6 +81,16 @@ class ProcessFiles:
                 self._write_header({"write_error": error.strerror})
             except OSError:
                 return
+
+
+def _leave_to_parent() -> None:
+    """A data worker that outlives its parent must not hold the lock that says that the parent is alive."""
+    for files in _open:
+        files.failed = True
+        files._events.close()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 def _write_whole(file: Any, data: bytes) -> None:

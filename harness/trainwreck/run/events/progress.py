@@ -5,7 +5,7 @@ from typing import Literal
 
 from trainwreck.run.events.base import UNSET, Event, Record
 
-How = Literal["finished", "stopped", "exception"]
+How = Literal["finished", "stopped", "exception", "idle"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,12 +91,19 @@ class BlindSpot(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class End(Record):
-    """A process that was killed has none."""
+    """A process that was killed has none. With `idle`, the thread, task or cell that trained is over.
+
+    A later step or a later end replaces it.
+    """
 
     kind = "end"
 
     how: How
     exception: str | None  # its class, and never its message
+    status: int | None = None  # that the script gave as it exited
+    at_exit: bool = (
+        False  # nothing ended the run before the interpreter did, with a status that we cannot see
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

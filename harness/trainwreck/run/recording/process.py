@@ -4,7 +4,7 @@ import binascii
 import re
 from array import array
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from pydantic_core import from_json
 from trainwreck.errors import InputError
 from trainwreck.run import format
 from trainwreck.run.events.base import Event, Record
+from trainwreck.run.events.memory import Exit
 from trainwreck.run.events.progress import Begin, BlindSpot, End, Log, RunName, Step, VocabularyFile
 from trainwreck.run.events.settings import Settings
 from trainwreck.run.folder import EVENTS_SUFFIX
@@ -68,7 +69,9 @@ class RankLog:
     damaged: Counter[str] = field(default_factory=Counter)  # the lines of its process, by kind
     sealed: bool = True  # its lines have checksums
     ending: Ending = field(default_factory=lambda: Ending("unknown"))
+    ended_at_exit: bool = False
     last_step: int = 0
+    events_taken: int = 0  # those that were forgotten too
     _samples: bytearray = field(default_factory=bytearray)
     _sample_counts: Column = field(default_factory=Column)
 
@@ -88,9 +91,11 @@ class RankLog:
             case BlindSpot():
                 self.blind_spots[record.part] = record
             case End():
-                self.ending = Ending(record.how, record.exception)
+                self.ending = Ending(record.how, record.exception, status=record.status)
+                self.ended_at_exit = record.at_exit
             case Event():
                 self.events.append(record)
+                self.events_taken += 1
             case _:
                 raise ValueError("not a line of this file")
 
@@ -113,6 +118,13 @@ class RankLog:
         self.last_step = step
         if self.ending.how != "unknown":
             self.ending = Ending("unknown")  # a plain loop went back to this optimizer
+
+    def take_exit(self, note: Exit) -> None:
+        if self.ending.how == "unknown" or (self.ending.how == "finished" and self.ended_at_exit):
+            self.ending = replace(self.ending, status=note.status)
+        self.ending = replace(
+            self.ending, peak_bytes=note.peak_bytes, out_of_memory_kills=note.out_of_memory_kills
+        )
 
     def samples(self) -> NDArray[np.void]:
         stored, counts = np.frombuffer(self._samples, format.SAMPLE), self._sample_counts.series()
@@ -143,6 +155,8 @@ class ProcessLog:
 
     def catch_up(self) -> None:
         try:
+            if self._path.stat().st_size == self._offset:
+                return
             with self._path.open("rb") as file:
                 file.seek(self._offset)
                 # A last line with no end is torn, or is being written.
@@ -178,6 +192,10 @@ class ProcessLog:
         kind, number = KINDS[record["event"]], record["run"]
         if kind is Begin:
             self._begin(number, validator(Begin)(record))
+            return
+        if kind is Exit:
+            for log in self.runs.values():
+                log.take_exit(validator(Exit)(record))
             return
         if number not in self.runs and Begin.kind in self.damaged:
             self._begin(number, Begin(rank=self._rank_in_name(), world_size=1, job=self.stem.name, time=0.0))

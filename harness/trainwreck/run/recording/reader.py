@@ -1,7 +1,7 @@
 """Joins the processes of a recording into runs."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from trainwreck.run import format
+from trainwreck.run.events.memory import MemoryPeaks
+from trainwreck.run.events.pauses import Pause
 from trainwreck.run.events.progress import Begin, BlindSpot, End, Layers
-from trainwreck.run.folder import event_files
+from trainwreck.run.folder import EVENTS_SUFFIX, event_files, is_being_written
 from trainwreck.run.model import RECORD_AGAIN, Ending, LabelledRun, LayerGradients, Rank, Run, Series
 from trainwreck.run.recording.batches import StoredBatches, read_state
 from trainwreck.run.recording.process import ProcessLog, RankLog
@@ -31,20 +33,43 @@ class RecordingReader:
 
     def read_labelled(self) -> list[LabelledRun]:
         """The label is empty where the recorder gave the run no name."""
-        for path in event_files(self._folder):
-            if path not in self._skip:
-                self._processes.setdefault(path, ProcessLog(path)).catch_up()
-        logs = [log for process in self._processes.values() for log in process.runs.values()]
+        paths = [path for path in event_files(self._folder) if path not in self._skip]
+        # Asked first, since a process may write its end and exit while we read.
+        alive = set(filter(is_being_written, paths))
+        return [self.labelled(group, alive) for group in self.grouped(self.catch_up(paths))]
+
+    def catch_up(self, paths: Iterable[Path]) -> list[RankLog]:
+        """Take in what is new in these files. Returns all that has been read, from any file."""
+        for path in paths:
+            if path not in self._processes:
+                self._processes[path] = ProcessLog(path)
+            self._processes[path].catch_up()
+        return [log for process in self._processes.values() for log in process.runs.values()]
+
+    def grouped(self, logs: list[RankLog]) -> list[list[RankLog]]:
+        """The ranks of each run."""
+        return [group for group in _group(logs) if any(map(_holds_evidence, group))]
+
+    def labelled(self, logs: list[RankLog], alive: Collection[Path] | None = None) -> LabelledRun:
         for log in logs if self._recent_steps else ():
             log.forget_all_but(self._recent_steps or 0)
         # A rank whose first line is damaged cannot be put with the others of its run.
         stray = any(Begin.kind in process.damaged for process in self._processes.values())
-        return [_labelled(group, stray) for group in _group(logs) if any(map(_holds_evidence, group))]
+        run = _run(logs, stray)
+        is_alive = is_being_written if alive is None else alive.__contains__
+        ranks = (
+            replace(rank, ending=replace(rank.ending, how="running"))
+            if rank.ending.how == "unknown" and is_alive(Path(f"{log.stem}{EVENTS_SUFFIX}"))
+            else rank
+            for rank, log in zip(run.ranks, logs, strict=True)
+        )
+        return LabelledRun(next((log.name for log in logs if log.name), ""), replace(run, ranks=tuple(ranks)))
 
 
 def _holds_evidence(log: RankLog) -> bool:
     unfollowed = "steps" in log.blind_spots or any(spot.failed for spot in log.blind_spots.values())
-    seen = log.last_step > 0 or log.events or log.damaged
+    evidence = (event for event in log.events if not isinstance(event, MemoryPeaks | Pause))
+    seen = log.last_step > 0 or any(evidence) or log.damaged
     return bool(seen) or unfollowed or log.ending.how in ("exception", "unknown")
 
 
@@ -59,10 +84,6 @@ def _group(logs: list[RankLog]) -> list[list[RankLog]]:
             groups.append(open_groups[key])
         open_groups[key].append(log)
     return [sorted(group, key=lambda log: log.rank) for group in groups]
-
-
-def _labelled(logs: list[RankLog], stray_ranks: bool) -> LabelledRun:
-    return LabelledRun(next((log.name for log in logs if log.name), ""), _run(logs, stray_ranks))
 
 
 def _run(logs: list[RankLog], stray_ranks: bool) -> Run:
