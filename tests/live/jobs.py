@@ -1,0 +1,77 @@
+"""Small jobs in forked processes, which a test can look at while they run and then kill."""
+
+import contextlib
+import multiprocessing
+import os
+import time
+
+import torch
+
+from trainwreck.run.recording import read_recording
+
+TIME_LIMIT = 120
+
+
+class Loop:
+    def __init__(self):
+        torch.manual_seed(0)
+        self.model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Linear(8, 1))
+        self.optimizer = torch.optim.SGD(self.model.parameters(), 0.05)
+
+    def loss(self):
+        inputs = torch.rand(8, 4) + (
+            torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+        )
+        return (self.model(inputs) - inputs.sum(1, keepdim=True)).square().mean()
+
+    def step(self, scale=1.0):
+        (self.loss() * scale).backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+
+def train(steps=8):
+    loop = Loop()
+    for _ in range(steps):
+        loop.step()
+
+
+def join_group(meeting, rank, ranks):
+    """With no port, and so with nothing in the environment to tell two jobs apart."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=ranks)
+    torch.manual_seed(rank)
+
+
+@contextlib.contextmanager
+def forked(*works):
+    Loop()  # the first optimizer imports much, and the forks need not do it again
+    processes = [multiprocessing.get_context("fork").Process(target=work) for work in works]
+    for process in processes:
+        process.start()
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.join()
+
+
+def status_of(work):
+    with forked(work) as (process,):
+        process.join(TIME_LIMIT)
+        return process.exitcode
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + TIME_LIMIT
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def run_once(out, condition):
+    """The folder's first run, as soon as `condition` holds for it."""
+    return wait_for(lambda: next(filter(condition, read_recording(out)[:1]), None))
