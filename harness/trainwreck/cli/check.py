@@ -1,7 +1,8 @@
 """`trainwreck check`."""
 
 import sys
-import tempfile
+from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +12,13 @@ from trainwreck.cli.watch import Command, WatchCommand, to_run
 from trainwreck.errors import InputError
 
 DEFAULT_STEPS = 10
+DEFAULT_TIMEOUT_SECONDS = 3600
+LONGEST_TIMEOUT_SECONDS = 10**7
+
+
+class Protection(StrEnum):
+    OVERLAY = "overlay"
+    REDIRECT = "redirect"
 
 
 class CheckCommand(WatchCommand):
@@ -28,32 +36,51 @@ def check(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="DETECTOR", help="Leave a detector out. Can be repeated.")
     ] = None,
+    timeout: Annotated[
+        int,
+        typer.Option(
+            min=1,
+            max=LONGEST_TIMEOUT_SECONDS,
+            metavar="SECONDS",
+            help="Stop after this long, with downloads.",
+        ),
+    ] = DEFAULT_TIMEOUT_SECONDS,
+    protection: Annotated[
+        Protection | None,
+        typer.Option(help="How to keep your files as they are. By default, the best that works."),
+    ] = None,
 ) -> None:
-    """Run a script for its first few steps, stop it before it saves, and judge those steps.
+    """Run a script for its first few steps, throw away what it writes, and judge those steps.
 
-    Exits with 0 if clean, 1 on a warning or error, 2 if the script failed before training, 3 if it never trained.
+    Exits with 0 if clean, 1 on a warning or error, 2 if the script failed before training, 3 on too few steps.
     """
-    from trainwreck.analysis.diagnosis import diagnose_runs
     from trainwreck.detectors import known_detectors
-    from trainwreck.recorder.options import Options
     from trainwreck.report.diagnosis_text import diagnosis_text
     from trainwreck.report.style import Style
-    from trainwreck.run.model import LabelledRun
-    from trainwreck.watching.command import check_command
+    from trainwreck.report.text import plain
+    from trainwreck.watching.trial.run import run_trial
+    from trainwreck.watching.trial.verdict import judge_trial
 
     ignored = known_detectors(ignore or ())
-    with tempfile.TemporaryDirectory(prefix="trainwreck-") as scratch:
-        status, runs = check_command(to_run(context, command), Options(out or scratch, max_steps=steps))
-        diagnosis = diagnose_runs(
-            [LabelledRun(f"run {n}", run) for n, run in enumerate(runs)], ignore=ignored
-        )
-    if status and diagnosis.verdict != "findings" and not any(run.last_step for run in runs):
-        how = f"with status {status}" if status > 0 else f"by signal {-status}"
-        raise InputError(f"the script ended {how} before its first step, so nothing was checked")
+    trial = run_trial(
+        to_run(context, command),
+        steps,
+        timeout,
+        out=Path(out) if out else None,
+        protection=protection.value if protection else None,
+        say=lambda gap: print(f"trainwreck: {plain(gap)}", file=sys.stderr, flush=True),
+    )
+    outcome = judge_trial(trial, steps, ignored)
+    diagnosis = outcome.diagnosis
     if as_json:
         print_json(diagnosis.to_dict())
-    else:
-        print_text(diagnosis_text(diagnosis, Style.of(sys.stdout)))
+    if outcome.early_failure:
+        raise InputError(outcome.early_failure)
+    if not as_json:
+        style = Style.of(sys.stdout)
+        print_text(diagnosis_text(diagnosis, style))
+        if outcome.shortfall:
+            print_text(style.fill(plain(outcome.shortfall)))
         if diagnosis.verdict == "findings" and out is None:
             print_text("To keep these steps for `trainwreck inspect DIR`, check again with --out DIR.")
     raise typer.Exit(diagnosis.exit_status)

@@ -48,8 +48,6 @@ def attach(options: Options) -> None:
             from trainwreck.recorder.recorder import Recorder
 
             install_taps()
-            if options.max_steps:
-                _install_save_barriers()
             activate(Recorder(options))
         except Exception as error:
             warn(f"this process is not recorded: {error!r}")
@@ -97,13 +95,6 @@ def install_taps() -> None:
         when_imported(module, functools.partial(_install, tap))
     atexit.register(lambda: finish(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)))
     os.register_at_fork(after_in_child=_start_afresh)
-
-
-def _install_save_barriers() -> None:
-    from trainwreck.recorder.barriers import SAVERS
-
-    for module in SAVERS:
-        when_imported(module, functools.partial(_install, "barriers:bar_saves"))
 
 
 def _install(tap: str, module: ModuleType) -> None:

@@ -1,5 +1,6 @@
 """Ends a run on request: for `--stop-on-error`, and for `check`."""
 
+import contextlib
 import os
 import sys
 import time
@@ -10,9 +11,12 @@ from trainwreck.recorder.options import Options
 
 LOOK_EVERY_SECONDS = 0.1
 POLITE_STOPS = 3
+MOST_RUNS = 10  # a script that keeps starting short runs is stopped after the steps of this many whole ones
 
 
 class Brake:
+    steps_in_process = 0
+
     def __init__(self, options: Options) -> None:
         self._max_steps = options.max_steps
         self._stop_file = Path(options.stop_file) if options.stop_file else None
@@ -20,10 +24,12 @@ class Brake:
         self._stops = 0
 
     def is_due(self, steps_taken: int) -> bool:
+        """Call this once after each step, with the steps of the run that took it."""
+        Brake.steps_in_process += 1
         if self._stops:
             return True
         if self._max_steps:
-            return steps_taken >= self._max_steps
+            return steps_taken >= self._max_steps or Brake.steps_in_process >= MOST_RUNS * self._max_steps
         if self._stop_file is None or time.monotonic() < self._next_look:
             return False
         self._next_look = time.monotonic() + LOOK_EVERY_SECONDS
@@ -32,7 +38,8 @@ class Brake:
     def stop(self) -> NoReturn:
         status = 0 if self._max_steps else 1
         if self._stop_file:
-            self._stop_file.touch()  # so that the command is ended if a rank is left waiting
+            with contextlib.suppress(OSError):  # another node may not have the folder
+                self._stop_file.touch()  # so that the command is ended if a rank is left waiting
         self._stops += 1
         if self._stops > POLITE_STOPS and not hasattr(sys, "ps1"):
             os._exit(status)  # the script catches everything and goes on

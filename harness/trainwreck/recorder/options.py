@@ -15,7 +15,7 @@ class Options:
     probes: bool = True
     keep_mb: float = DEFAULT_KEEP_MB
     stop_file: str | None = None  # the run ends, on every rank, once this file exists
-    max_steps: int | None = None  # the run ends after this many, or before it saves anything
+    max_steps: int | None = None  # the run ends after this many steps
     watcher: str = "0"  # in the name of each file, so that a live judge knows its own
 
     def to_json(self) -> str:

@@ -6,7 +6,6 @@ import resource
 import secrets
 import shlex
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +15,6 @@ from trainwreck.recorder.options import Options
 from trainwreck.report.text import plain
 from trainwreck.run import folder, format
 from trainwreck.run.events.memory import Exit
-from trainwreck.run.model import Run
-from trainwreck.run.recording.reader import RecordingReader
 from trainwreck.watching.child import started
 from trainwreck.watching.live import LiveJudge
 
@@ -43,18 +40,6 @@ def watch_command(command: Sequence[str], options: Options, stop_on_error: bool,
         with contextlib.suppress(OSError):
             stop_file.unlink()
     return 1 if stopped else status
-
-
-def check_command(command: Sequence[str], options: Options) -> tuple[int, list[Run]]:
-    """Run until `options.max_steps`. Return the command's status, and the runs that it added to the folder."""
-    out = folder.create(Path(options.out))
-    reader = RecordingReader(out, skip=set(folder.event_files(out)))
-    with tempfile.TemporaryDirectory(prefix="trainwreck-") as scratch:
-        stop_file = Path(scratch) / "stop"
-        recording = replace(options, out=str(out), stop_file=str(stop_file))
-        with started(command, recording, stdout=sys.stderr) as child:
-            status = child.wait(stop_file)
-    return status, reader.read()
 
 
 def _note_exit(options: Options, pid: int, status: int, out_of_memory_kills: int) -> None:

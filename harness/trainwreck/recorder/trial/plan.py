@@ -1,0 +1,36 @@
+"""What every Python process of a trial must know, and how that reaches it."""
+
+import base64
+import json
+import os
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from trainwreck.recorder.trial.scratch import Scratch
+
+BOOT_FOLDER = Path(__file__).resolve().parents[1] / "boot"
+_ENTRY_PREFIX = f"{BOOT_FOLDER}{os.sep}trial="
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: str  # the recorder's, as JSON
+    scratch_folder: str
+    mailbox: str | None  # where another node records, if it shares this folder with the first
+    caches: list[str]  # the folders in which writes are kept
+    time_limit: float  # in seconds
+
+    @property
+    def scratch(self) -> Scratch:
+        return Scratch(Path(self.scratch_folder))
+
+    def to_path_entry(self) -> str:
+        """It travels in PYTHONPATH, which launchers pass on where they drop variables that they do not know."""
+        packed = zlib.compress(json.dumps(asdict(self)).encode())
+        return _ENTRY_PREFIX + base64.urlsafe_b64encode(packed).decode()
+
+    @classmethod
+    def from_path_entry(cls, entry: str) -> "Plan":
+        packed = base64.urlsafe_b64decode(entry.removeprefix(_ENTRY_PREFIX))
+        return cls(**json.loads(zlib.decompress(packed)))

@@ -1,0 +1,84 @@
+"""The folder that takes a trial's writes on one node, and its removal."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+PREFIX = "trainwreck-trial-"
+
+
+@dataclass(frozen=True)
+class Scratch:
+    root: Path
+
+    @property
+    def writable(self) -> Path:
+        """The part that the script's processes write to directly."""
+        return self.root / "w"
+
+    @property
+    def recording(self) -> Path:
+        return self.writable / "recording"
+
+    @property
+    def stop_file(self) -> Path:
+        return self.writable / "stop"
+
+    @property
+    def copies(self) -> Path:
+        return self.writable / "copies"
+
+    @property
+    def temporary(self) -> Path:
+        return self.writable / "tmp"
+
+    @property
+    def layers(self) -> Path:
+        return self.root / "layers"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "lock"
+
+    @property
+    def first_node_mark(self) -> Path:
+        """Exists on the node where the trial was started."""
+        return self.root / "first-node"
+
+    @property
+    def overlay_mark(self) -> Path:
+        """Exists only as seen from inside the overlay."""
+        return self.root / "overlay"
+
+    def claim(self) -> None:
+        """Make the folders if need be, and hold them."""
+        self.root.mkdir(mode=0o700, exist_ok=True)
+        if self.root.lstat().st_uid != os.geteuid():
+            raise PermissionError(f"{self.root} belongs to another user")
+        self.hold()
+        for folder in (self.recording, self.copies, self.temporary):
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def hold(self) -> None:
+        """Mark the folders as in use, for as long as this process lives."""
+        descriptor = os.open(self.lock, os.O_RDONLY | os.O_CREAT, 0o600)
+        with contextlib.suppress(OSError):  # where locks do not work, nobody can take the folder either
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+    def discard_once_unused(self, wait: bool) -> None:
+        with contextlib.suppress(OSError), self.lock.open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            self.discard()
+
+    def discard(self) -> None:
+        # A script may have made a folder read-only, and overlayfs leaves one that its owner cannot enter.
+        for parent, folders, _ in os.walk(self.root):
+            for folder in (Path(parent, name) for name in folders):
+                with contextlib.suppress(OSError):
+                    if not folder.is_symlink():
+                        folder.chmod(stat.S_IRWXU)
+        shutil.rmtree(self.root, ignore_errors=True)

@@ -1,0 +1,213 @@
+"""Runs a command for a few steps, with the user's files protected from it, and returns what was recorded."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from trainwreck.errors import InputError
+from trainwreck.recorder.options import ENVIRONMENT_VARIABLE, Options
+from trainwreck.recorder.trial.plan import BOOT_FOLDER, Plan
+from trainwreck.recorder.trial.scratch import Scratch
+from trainwreck.run import folder
+from trainwreck.run.model import Ending, Run
+from trainwreck.run.recording.reader import RecordingReader
+from trainwreck.watching.child import STOP_GRACE_SECONDS
+from trainwreck.watching.trial import keeper, places
+from trainwreck.watching.trial.keeper import Order, Protection
+from trainwreck.watching.trial.limits import Cut, Limits
+
+LOOK_EVERY_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Trial:
+    runs: list[Run]
+    status: int | None  # the command's, negative for a signal. None where we ended it
+    braked: bool  # the recorder told the script to exit
+    cut: Cut | None
+    protection: Protection
+
+
+def run_trial(
+    command: Sequence[str],
+    steps: int,
+    time_limit: float,
+    *,
+    out: Path | None = None,
+    protection: Protection | None = None,
+    variables: Mapping[str, str] | None = None,
+    output: IO[Any] | int | None = None,
+    say: Callable[[str], None] = lambda _: None,
+) -> Trial:
+    """Each call starts from the user's files as they are, and leaves them so.
+
+    `out` keeps the recording. `protection` is the best that works, unless it is given. `variables` are added to the
+    command's environment, and `output` takes all that it prints in place of standard error. `say` is told where the
+    protection is weaker than usual.
+    """
+    out = out and folder.create(out)
+    with _keeper(output) as (line, process):
+        scratch, mailbox = places.new_scratch(), places.new_mailbox()
+        scratch.first_node_mark.touch()
+        order = _order(command, steps, time_limit, scratch, mailbox, os.environ | dict(variables or {}))
+        line.send(asdict(replace(order, protections=[protection]) if protection else order))
+        news = line.receive(None) or {}
+        if "error" in news:
+            raise InputError(news["error"])
+        _say_gaps(news, say)
+        status, cut = _supervise(line, process, scratch, Limits(scratch, time_limit))
+        line.send({"end": True})
+        while "ended" not in (line.receive(None) or {}):
+            pass
+        if mailbox:
+            _add_recording(mailbox.recording, scratch.recording)
+        runs = RecordingReader(folder.create(scratch.recording)).read()
+        if out:
+            _add_recording(scratch.recording, out)
+        braked = scratch.stop_file.exists()
+        if braked and (reason := scratch.stop_file.read_text(encoding="utf-8")):
+            cut = Cut(reason, "Check that the loop calls optimizer.step().")
+    if status is None:
+        runs = [_as_stopped(run) for run in runs]
+    return Trial(runs, status, braked, cut, news["protection"])
+
+
+def _order(
+    command: Sequence[str],
+    steps: int,
+    time_limit: float,
+    scratch: Scratch,
+    mailbox: Scratch | None,
+    environment: dict[str, str],
+) -> Order:
+    environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(places.inductor_cache()))
+    arguments = _paths_in(command)
+    caches = places.cache_folders(environment, [Path.cwd(), *arguments])
+    options = Options(str(scratch.recording), max_steps=steps).to_json()
+    plan = Plan(
+        options, str(scratch.root), mailbox and str(mailbox.recording), list(map(str, caches)), time_limit
+    )
+    named = [*arguments, *_paths_in([value for value in environment.values() if value.startswith("/")])]
+    search_path = [str(BOOT_FOLDER), plan.to_path_entry(), environment.get("PYTHONPATH")]
+    environment |= {"PYTHONPATH": os.pathsep.join(filter(None, search_path)), ENVIRONMENT_VARIABLE: options}
+    folders = [str(place.root) for place in (scratch, mailbox) if place]
+    return Order(
+        list(command),
+        environment,
+        plan.to_path_entry(),
+        folders,
+        list(map(str, named)),
+        ["overlay", "redirect"],
+    )
+
+
+def _paths_in(words: Sequence[str]) -> list[Path]:
+    """Whatever in these arguments could be a path."""
+    parts = [part for word in words for part in word.rpartition("=")[2].split(os.pathsep) if part]
+    return [Path(os.path.realpath(part)) for part in parts]
+
+
+def _say_gaps(news: Mapping[str, Any], say: Callable[[str], None]) -> None:
+    gaps = list(news["gaps"])
+    if "obstacle" in news:
+        gaps.insert(0, f"there is no overlay here, since {news['obstacle']}.")
+    if gaps:
+        say(" ".join(gap[0].upper() + gap[1:] if number else gap for number, gap in enumerate(gaps)))
+
+
+def _supervise(
+    line: "_Line", process: psutil.Process, scratch: Scratch, limits: Limits
+) -> tuple[int | None, Cut | None]:
+    status = deadline = None
+    while True:
+        status = (line.receive(LOOK_EVERY_SECONDS) or {}).get("status", status)
+        processes = process.children(recursive=True)
+        if deadline is None and scratch.stop_file.exists():
+            deadline = time.monotonic() + STOP_GRACE_SECONDS
+        # A command may put its training in the background, and return.
+        if status is not None and (status or not any(map(_may_train, processes))):
+            return status, None
+        if deadline and time.monotonic() > deadline:
+            return None, None
+        if cut := limits.reached(processes):
+            return None, None if deadline else cut
+
+
+def _may_train(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE and "python" in Path(process.exe()).name.lower()
+    return False
+
+
+def _add_recording(source: Path, target: Path) -> None:
+    try:
+        for entry in source.iterdir():
+            if not (target / entry.name).exists():
+                (shutil.copytree if entry.is_dir() else shutil.copy)(entry, target / entry.name)
+    except OSError as error:
+        raise InputError(f"cannot record into {target}: {error.strerror or error}") from error
+
+
+def _as_stopped(run: Run) -> Run:
+    """We ended these ranks, so that they have no ending is no fault of theirs."""
+    ranks = [
+        replace(rank, ending=Ending("stopped")) if rank.ending.how == "unknown" else rank
+        for rank in run.ranks
+    ]
+    return replace(run, ranks=tuple(ranks))
+
+
+class _Line:
+    def __init__(self, end: socket.socket) -> None:
+        self._end, self._lines = end, end.makefile("rb", buffering=0)
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        with contextlib.suppress(OSError):  # `receive` will tell
+            self._end.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self, timeout: float | None) -> dict[str, Any] | None:
+        if not select.select([self._end], [], [], timeout)[0]:
+            return None
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(self._lines.readline())
+        raise InputError("the process that ran the script was killed, so nothing was checked")
+
+    def close(self) -> None:
+        self._lines.close()
+        self._end.close()
+
+
+@contextlib.contextmanager
+def _keeper(output: IO[Any] | int | None) -> Iterator[tuple[_Line, psutil.Process]]:
+    """However the block is left, all that the keeper started has ended by then. A signal ends the trial."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        theirs.set_inheritable(True)
+        command = [sys.executable, "-P", "-m", keeper.__name__, str(theirs.fileno())]
+        process = subprocess.Popen(command, stdout=output or 2, stderr=output, close_fds=False)
+    ending = [
+        number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in ending:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    line = _Line(ours)
+    try:
+        yield line, psutil.Process(process.pid)
+    finally:
+        for number in ending:
+            signal.signal(number, signal.SIG_DFL)
+        line.close()
+        process.wait()

@@ -1,0 +1,240 @@
+"""Whatever a script does under `check`, it sees its own writes, and the user's files stay as they were."""
+
+import http.server
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+from check.file_operations import plant
+from check.trials import (
+    HERE,
+    SETUPS,
+    check,
+    check_line,
+    eventually,
+    has_ended,
+    needs_landlock,
+    snapshot,
+    works,
+)
+
+SEEDS = range(int(os.environ.get("TRAINWRECK_FILE_SEEDS", 20)))
+BOTH = ["overlay-ordinary-user", "container-ordinary-user"]
+LIBRARIES = ["formats", "trainer", "lightning", "accelerate", "deepspeed"]
+
+
+def what_it_saw(output):
+    (line,) = [line for line in output.splitlines() if line.startswith("seen: ")] or pytest.fail(output)
+    return json.loads(line.removeprefix("seen: "))
+
+
+@pytest.fixture(scope="module")
+def seen_without_check(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    for seed in SEEDS:
+        plant(folder / str(seed), seed)
+    before = snapshot(folder)
+    output = subprocess.check_output([sys.executable, HERE / "file_operations.py", folder], encoding="utf-8")
+    after = snapshot(folder)
+    assert sum(after.get(path) != was for path, was in before.items()) > len(before) / 2
+    return what_it_saw(output)
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_random_file_operations_work_as_ever_and_change_nothing(setup, seen_without_check, tmp_path):
+    for seed in SEEDS:
+        plant(tmp_path / "files" / str(seed), seed)
+    (tmp_path / "elsewhere").mkdir()
+    before = snapshot(tmp_path)
+    result = check(tmp_path / "elsewhere", HERE / "file_operations.py", tmp_path / "files", setup=setup)
+    assert snapshot(tmp_path) == before
+    seen = what_it_saw(result.stderr)
+    for seed, expected in seen_without_check.items():
+        for operation, expected_operation in zip(seen[seed], expected, strict=True):
+            assert operation == expected_operation, f"seed {seed}"
+
+
+@pytest.fixture(scope="module")
+def earlier_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    line = [sys.executable, HERE / "savers.py", *LIBRARIES]
+    subprocess.run(line, cwd=folder, env=os.environ | {"STEPS": "2", "DS_ACCELERATOR": "cpu"}, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("setup", BOTH)
+def test_real_savers_save_rotate_and_load_and_change_nothing(setup, earlier_run):
+    before = snapshot(earlier_run)
+    result = check(earlier_run, HERE / "savers.py", *LIBRARIES, setup=setup, STEPS=4, DS_ACCELERATOR="cpu")
+    assert snapshot(earlier_run) == before
+    assert all(f"saved and loaded: {library}" in result.stderr for library in LIBRARIES), result.stderr
+
+
+@pytest.fixture
+def saved(tmp_path):
+    (tmp_path / "work/out").mkdir(parents=True)
+    for name in ("out/model.pt", "log.txt"):
+        (tmp_path / "work" / name).write_text("earlier")
+    return tmp_path / "work"
+
+
+@pytest.mark.parametrize("setup", [name for name in SETUPS if name != "old-kernel"])
+def test_other_programs_and_pythons_without_our_variables_change_nothing(setup, saved):
+    needs_landlock(setup)
+    before = snapshot(saved)
+    unattached = f'env -i {sys.executable} -I -c \'open("out/model.pt", "w")\''
+    script = (
+        f"{unattached}; echo new > log.txt; mv log.txt log.old; rm -rf out; echo left: $(ls) >/dev/stderr"
+    )
+    result = check(saved, "--", "sh", "-c", script, setup=setup)
+    assert snapshot(saved) == before
+    assert ("left: log.old\n" if "overlay" in setup else "left: log.txt out\n") in result.stderr
+    assert ("A write by another program" in result.stderr) == (SETUPS[setup][1] is None)
+
+
+def test_an_old_kernel_is_named_and_a_write_round_the_redirection_is_refused(saved):
+    before = snapshot(saved)
+    result = check(
+        saved, "--", sys.executable, "-c", "import io; io.FileIO('log.txt', 'w')", setup="old-kernel"
+    )
+    assert snapshot(saved) == before
+    assert "no usable Landlock" in result.stderr
+    assert "trainwreck refused this write" in result.stderr
+
+
+@pytest.mark.parametrize("setup", ["overlay", "overlay-ordinary-user"])
+def test_mounts_inside_the_working_directory_are_covered(setup, saved, tmp_path):
+    line = check_line(setup)
+    if not works("unshare", "-Urm", "true"):
+        pytest.skip("user namespaces are not allowed here")
+    (saved / "da ta,1").mkdir()
+    (tmp_path / "volume").mkdir()
+    (tmp_path / "volume/rows").write_text("rows")
+    before = snapshot(tmp_path)
+    script = "cat */rows log.txt && echo new | tee */rows log.txt && rm -r out */rows && echo done"
+    mount = ["unshare", "-Urm", "sh", "-c", 'mount --bind ../volume da* && exec "$@"', "sh"]
+    result = subprocess.run(
+        [*mount, *line, "--", "sh", "-c", script], cwd=saved, capture_output=True, text=True
+    )
+    assert "rowsearliernew\ndone" in result.stderr
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("setup", BOTH)
+def test_devices_shared_memory_and_sockets_stay_usable(setup, saved):
+    script = """
+import multiprocessing, os, socket, sys
+open(os.devnull, "w").write("x")
+with multiprocessing.Manager() as manager, multiprocessing.Pool(1) as pool:
+    answer = manager.list(pool.map(abs, [-7]))[0]
+open(sys.argv[1] + "/data", "w").write("new")
+with socket.socket(socket.AF_UNIX) as client:
+    client.connect(sys.argv[2] + "/socket")
+    client.send(b"%d" % answer)
+"""
+    with (
+        tempfile.TemporaryDirectory(dir="/dev/shm") as memory,
+        tempfile.TemporaryDirectory() as short,
+        socket.create_server(f"{short}/socket", family=socket.AF_UNIX) as server,
+    ):
+        Path(memory, "data").write_text("earlier")
+        result = check(saved, "--", sys.executable, "-c", script, memory, short, setup=setup)
+        assert result.returncode == 3, result.stderr
+        server.settimeout(1)
+        with server.accept()[0] as connection:
+            assert connection.recv(8) == b"7"
+        assert Path(memory, "data").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("setup", BOTH)
+def test_caches_are_kept_but_never_swallow_the_users_files(setup, saved, tmp_path):
+    (saved / "datasets").mkdir()
+    before = snapshot(saved)
+    script = "for name in 'log.txt out/model.pt datasets/new ../hub-cache/blob'.split(): open(name, 'w').write('new')"
+    variables = {"HF_HOME": saved, "TRITON_CACHE_DIR": tmp_path, "HF_DATASETS_CACHE": saved / "out"}
+    check(
+        saved,
+        "--",
+        sys.executable,
+        "-c",
+        script,
+        setup=setup,
+        HF_HUB_CACHE=tmp_path / "hub-cache",
+        **variables,
+    )
+    assert snapshot(saved) == before
+    assert (tmp_path / "hub-cache/blob").read_text() == "new"
+
+
+@pytest.mark.parametrize("setup", BOTH)
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_killing_check_ends_the_script_and_leaves_nothing(kill, setup, saved):
+    script = """
+import os, shutil, sys, time
+from trainwreck.recorder.options import Options
+shutil.rmtree("out")
+if not os.fork():
+    os.setsid()
+    print("recording into", Options.from_json(os.environ["TRAINWRECK_WATCH"]).out, flush=True)
+while True:
+    open("log.txt", "w").write("new")
+    time.sleep(0.01)
+"""
+    before = snapshot(saved)
+    line = [*check_line(setup), "--", sys.executable, "-c", script]
+    with subprocess.Popen(
+        line, cwd=saved, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        scratch = Path(next(line for line in process.stderr if "recording into" in line).split()[-1]).parents[
+            1
+        ]
+        started = psutil.Process(process.pid).children(recursive=True)
+        assert scratch.exists()
+        kill(process.pid, signal.SIGKILL)
+        eventually(lambda: all(map(has_ended, started)))
+    assert not scratch.exists()
+    assert snapshot(saved) == before
+
+
+def test_nothing_is_pushed_to_the_hub(saved):
+    requests = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def answer(self):
+            requests.append(self.command)
+            self.send_error(404)
+
+        do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = answer
+
+    script = """
+import huggingface_hub as hub
+name = hub.create_repo("me/model", exist_ok=True).repo_id
+hub.upload_folder(repo_id=name, folder_path="out", run_as_future=True).result()
+hub.HfApi().upload_file(repo_id=name, path_or_fileobj="log.txt", path_in_repo="log.txt").commit_url
+hub.delete_repo(name)
+try:
+    hub.model_info(name)
+except hub.errors.HfHubHTTPError:
+    pass
+"""
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        variables = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HUB_OFFLINE": 0,
+            "no_proxy": "*",
+        }
+        result = check(saved, "--", sys.executable, "-c", script, HF_HOME=saved.parent / "hf", **variables)
+        server.shutdown()
+    assert result.returncode == 3, result.stderr
+    assert "nothing is uploaded" in result.stderr
+    assert set(requests) == {"GET"}
