@@ -1,5 +1,7 @@
 """`trainwreck diagnose`."""
 
+import gc
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -43,6 +45,8 @@ def diagnose(
 
     Exits with 0 if clean, 1 on a warning or error, 2 on unreadable input, 3 on too little evidence.
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that no detector uses
+
     from trainwreck.analysis.diagnosis import diagnose_runs, read_runs
     from trainwreck.report.diagnosis_text import diagnosis_text
     from trainwreck.report.style import Style
@@ -72,4 +76,5 @@ def diagnose(
         print_text(diagnosis_text(diagnosis, Style.of(sys.stdout)))
         if html:
             print_text(f"Page: {html}")
+    gc.freeze()  # Python would spend a fifth of the command's time collecting the libraries as it exits
     raise typer.Exit(diagnosis.exit_status)
