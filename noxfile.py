@@ -149,7 +149,7 @@ def docs(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff, mypy and the import rules."""
+    """Run ruff, mypy and the import rules, and count the modules on an import cycle."""
     install(session, "dev")
     session.run(PYTHON, "-m", "ruff", "check")
     session.run(PYTHON, "-m", "ruff", "format", "--check")
@@ -163,3 +163,4 @@ def lint(session: nox.Session) -> None:
             shutil.copy(script, Path(folder, re.sub(r"\W", "_", str(script.parent)) + ".py"))
         session.run(PYTHON, "-m", "mypy", folder)
     session.run(str(ENVIRONMENT / "bin" / "lint-imports"))
+    session.run(PYTHON, "-m", "tools.import_cycles")
