@@ -15,7 +15,7 @@ import torch
 
 import trainwreck
 from live.jobs import Loop, forked, run_once, status_of, train
-from trainwreck.recorder import attach, memory_use
+from trainwreck.recorder import active, attach, memory_use
 from trainwreck.recorder.options import Options
 from trainwreck.run.recording import read_recording
 from watching import alarms, watching
@@ -67,7 +67,7 @@ def in_a_thread(task):
     thread = threading.Thread(target=task)
     thread.start()
     thread.join()
-    run_once(attach.current.options.out, lambda run: run.ranks[0].ending.how != "running")
+    run_once(active.recorder.options.out, lambda run: run.ranks[0].ending.how != "running")
 
 
 def in_a_fork(task):

@@ -11,7 +11,7 @@ import torch
 
 import trainwreck
 from live.jobs import TIME_LIMIT, Loop, forked, join_group, wait_for
-from trainwreck.recorder import attach
+from trainwreck.recorder import active
 from trainwreck.recorder.options import Options
 from trainwreck.run.events.progress import BlindSpot
 from trainwreck.run.recording import read_recording
@@ -97,7 +97,7 @@ def test_routine_steps_wait_and_news_is_judged_at_once(tmp_path, monkeypatch, ca
 
         why = "30 backward passes and no optimizer step were seen"
         for _ in range(2):
-            attach.current.last_trained().journal.write(BlindSpot(part="steps", why=why))
+            active.recorder.runs.last_trained().journal.write(BlindSpot(part="steps", why=why))
             judge.look()
         assert capsys.readouterr().err.count(why) == 1
 

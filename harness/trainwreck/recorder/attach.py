@@ -8,36 +8,14 @@ import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import Any
 
+from trainwreck.recorder import active, libraries
+from trainwreck.recorder.active import warn
 from trainwreck.recorder.imports import when_imported
+from trainwreck.recorder.integrations.inventory import LIBRARIES, PATCHES, Patch
 from trainwreck.recorder.options import Options
 from trainwreck.recorder.signals import report_signals
-
-if TYPE_CHECKING:
-    from trainwreck.recorder.recorder import Recorder
-
-# The module that a script imports, and what in this package taps it.
-TAPS = [
-    ("torch", "integrations.pytorch.steps:tap_torch"),
-    ("transformers.trainer", "integrations.transformers.trainer:tap_trainer"),
-    ("transformers.tokenization_utils_base", "integrations.transformers.tokenizers:tap_tokenizers"),
-    ("trl.trainer.sft_trainer", "integrations.trl.preparation:tap_preparation"),
-    ("trl.trainer.dpo_trainer", "integrations.trl.preparation:tap_preparation"),
-    ("trl.trainer.reward_trainer", "integrations.trl.preparation:tap_preparation"),
-    ("deepspeed.runtime.engine", "integrations.deepspeed:tap_deepspeed"),
-    ("torch", "loads:tap_state_dicts"),
-    ("torch", "integrations.pytorch.checkpoints:tap_checkpoints"),
-    ("transformers.modeling_utils", "loads:tap_pretrained"),
-    ("transformers.generation.utils", "integrations.transformers.generation:tap_generation"),
-    ("peft.peft_model", "loads:tap_adapters"),
-    ("peft.tuners.lora.model", "integrations.peft.merges:tap_merges"),
-    ("transformers.modeling_utils", "integrations.transformers.saves:tap_transformers_saves"),
-    ("peft.peft_model", "integrations.transformers.saves:tap_peft_saves"),
-]
-
-current: "Recorder | None" = None  # taps do nothing while this is None
-untapped: dict[str, str] = {}  # library module -> why tapping it failed
 
 
 def attach(options: Options) -> None:
@@ -47,7 +25,7 @@ def attach(options: Options) -> None:
         try:
             from trainwreck.recorder.recorder import Recorder
 
-            install_taps()
+            install_hooks()
             activate(Recorder(options))
         except Exception as error:
             warn(f"this process is not recorded: {error!r}")
@@ -56,17 +34,16 @@ def attach(options: Options) -> None:
     when_imported("torch", start)
 
 
-def activate(recorder: "Recorder | None") -> None:
-    global current
-    from trainwreck.recorder.integrations.pytorch import forward
+def activate(recorder: Any) -> None:
+    from trainwreck.recorder import listening
 
-    current = recorder
-    forward.listen(recorder is not None)
+    active.recorder = recorder
+    listening.listen(recorder is not None)
 
 
 def finish(error: BaseException | None = None) -> None:
-    if current is not None:
-        current.close(error)
+    if active.recorder is not None:
+        active.recorder.close(error)
         activate(None)
 
 
@@ -81,31 +58,41 @@ def run_watched(script: Path, argv: list[str], out: Path) -> None:
         finish(sys.exception())
 
 
-def warn(message: str) -> None:
-    # Not `warnings.warn`: scripts silence those, or turn them into errors.
-    try:
-        print(f"trainwreck: warning: {message}", file=sys.stderr, flush=True)
-    except (OSError, ValueError):
-        return  # stderr is closed, or on the disk that is full
-
-
 @functools.cache
-def install_taps() -> None:
-    for module, tap in TAPS:
-        when_imported(module, functools.partial(_install, tap))
+def install_hooks() -> None:
+    for package, library in LIBRARIES.items():
+        when_imported(package, functools.partial(_load, library))
+    for patch in PATCHES:
+        when_imported(patch.module, functools.partial(_apply, patch))
     atexit.register(lambda: finish(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)))
     os.register_at_fork(after_in_child=_start_afresh)
 
 
-def _install(tap: str, module: ModuleType) -> None:
+def _load(name: str, package: ModuleType) -> None:
     try:
-        pkgutil.resolve_name(f"trainwreck.recorder.{tap}")(module)
+        kind = pkgutil.resolve_name(f"trainwreck.recorder.integrations.{name}")
+        if not any(type(library) is kind for library in libraries.loaded):
+            libraries.loaded.append(kind())
     except Exception as error:
-        untapped[module.__name__] = f"this version of {module.__name__} is not understood ({error!r})"
-        warn(untapped[module.__name__])
+        _give_up(package.__name__, package, error)
+
+
+def _apply(patch: Patch, module: ModuleType) -> None:
+    try:
+        from trainwreck.recorder import patching
+
+        patching.apply(module, patch)
+    except Exception as error:
+        _give_up(patch.part, module, error)
+
+
+def _give_up(part: str, module: ModuleType, error: Exception) -> None:
+    if part not in active.unhooked:
+        active.unhooked[part] = f"this version of {module.__name__} is not understood ({error!r:.200})"
+        warn(active.unhooked[part])
 
 
 def _start_afresh() -> None:
     """A forked rank gets its own file. A forked data worker never trains, and so writes none."""
-    if current is not None:
-        activate(type(current)(current.options))
+    if active.recorder is not None:
+        activate(type(active.recorder)(active.recorder.options))

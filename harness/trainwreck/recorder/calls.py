@@ -1,7 +1,7 @@
-"""A forward call of the model, kept until the step ends so that it can be run again."""
+"""A forward call of the model, kept until the step ends so that it can be read and run again."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 
 from trainwreck.recorder.batches.batch import Batch
 from trainwreck.recorder.batches.draws import Draw
+from trainwreck.recorder.batches.tensors import Fed
 
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
 
@@ -22,46 +23,47 @@ class Inputs:
     size: int  # in bytes
     device_type: str
     autocast: Any  # a dtype, or None
-    cpu_random_state: Any
-    cuda_random_states: dict[int, Any]
+    random_states: list[Any]  # of `default_generators()`
 
 
 @dataclass(eq=False)
 class Call:
     module: weakref.ref[Any]  # as it was called, wrappers and all
     key: object = field(default_factory=object)  # marks its outputs in the autograd graph
-    batch: Batch | None = None
+    fed: Fed | None = None  # None for hidden states on their way from one module to the next
+    draws_before: int = 0  # how many batches the DataLoaders had delivered
+    expected_draw: Draw | None = None  # a guess, for as long as `fed` is on the device
+    losses: list[Callable[[Batch], object]] = field(default_factory=list)  # each lays a loss over the batch
+    batch: Batch | None = None  # once `fed` has been read
     draw: Draw | None = None  # what a DataLoader drew for it
     inputs: Inputs | None = None  # None where it cannot be run again
     trained: bool = False  # some output has a gradient
-    measured: bool = False  # the batch's losses are known
     loss_output: str | None = None  # the one output that the loss is computed from
-    checksums: dict[str, float] = field(default_factory=dict)  # of the outputs, on a probed step
-    cotangent: Any = None  # the loss's gradient at `loss_output`, on a probed step
 
 
-def capture_inputs(module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Inputs | None:
+def default_generators() -> list[Any]:
+    """The CPU's, and then every GPU's: a model's layers may be on any of them."""
+    return [torch.default_generator, *torch.cuda.default_generators]
+
+
+def capture_inputs(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Inputs | None:
     tensors: list[Any] = []
     try:
         args, kwargs = _copy_containers((args, kwargs), tensors)
     except _NotRepeatable:
         return None
-    if not tensors:
+    kinds = {tensor.device.type for tensor in tensors}
+    if not kinds or not kinds <= {"cpu", "cuda"}:
         return None
-    devices = {tensor.device.index for tensor in tensors if tensor.is_cuda}
-    if isinstance(module, torch.nn.DataParallel):
-        devices.update(module.device_ids)
-    device_type = tensors[0].device.type
-    if device_type not in ("cpu", "cuda"):
-        return None
+    # A model that is spread over GPUs may be fed from the CPU.
+    device_type = "cuda" if "cuda" in kinds or torch.is_autocast_enabled("cuda") else "cpu"
     return Inputs(
         args,
         dict(kwargs),
         sum(tensor.nbytes for tensor in tensors),
         device_type,
         torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None,
-        torch.get_rng_state(),
-        {index: torch.cuda.get_rng_state(index) for index in devices},
+        [generator.get_state() for generator in default_generators()],
     )
 
 
@@ -77,8 +79,8 @@ def _copy_containers(value: Any, tensors: list[Any]) -> Any:
         return value.detach() if value.requires_grad else value
     if isinstance(value, _PLAIN):
         return value
+    if type(value) in (list, tuple):
+        return type(value)([_copy_containers(item, tensors) for item in value])
     if isinstance(value, Mapping):
         return {key: _copy_containers(item, tensors) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_copy_containers(item, tensors) for item in value)
     raise _NotRepeatable

@@ -48,3 +48,9 @@ def loss_inputs(loss: Any) -> LossInputs:
     return LossInputs(
         reached, len(between) < _LOSS_NODES and not any(hasattr(n, "variable") for n in between)
     )
+
+
+def ignored_index(node: Any) -> int:
+    """Of a cross-entropy's node, which gives a negative number as unsigned."""
+    index = node._saved_ignore_index
+    return index - 2**64 if index >= 2**63 else index

@@ -1,8 +1,8 @@
-"""What is measured on the weights and gradients at every step, with one transfer to the host for each."""
+"""What is measured on the weights and gradients. Each measure stays on the device until the step is read."""
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from trainwreck.recorder.subject import Subject, layer_of, local
+from trainwreck.recorder.transfer import Fetched, fetch
 
 T = TypeVar("T")
 
@@ -24,16 +25,27 @@ class GradientNorms:
     """Before clipping, and free of any loss scale."""
 
     names: list[str]
-    norms: NDArray[Any]
+    _measured: Fetched
+    _copies: Any
+    _scale: Fetched | None
 
-    @property
+    @functools.cached_property
+    def norms(self) -> NDArray[Any]:
+        divisor = np.sqrt(self._copies) * (float(self._scale) if self._scale else 1.0)
+        return self._measured.value.astype(np.float64) / divisor
+
+    @functools.cached_property
     def total(self) -> float:
         return math.sqrt(float(self.norms @ self.norms))
+
+    @property
+    def arrived(self) -> bool:
+        return self._measured.arrived
 
     def by_layer(self) -> dict[str, float]:
         squares: dict[str, float] = {}
         for name, norm in zip(self.names, self.norms.tolist(), strict=True):
-            layer = _layer_of(name)
+            layer = layer_of(name)
             squares[layer] = squares.get(layer, 0.0) + norm * norm
         return {layer: float(f"{math.sqrt(square):.4g}") for layer, square in squares.items()}
 
@@ -44,32 +56,36 @@ class GradientNorms:
         return [self.names[i] for i in np.flatnonzero(~np.isfinite(self.norms))]
 
 
-_layer_of = functools.lru_cache(maxsize=2**16)(layer_of)
+def gradient_norms(
+    subject: Subject, scale: Fetched | None, returned: Mapping[int, Any] | None = None
+) -> GradientNorms | None:
+    """Of a sharded model, this rank's share: the ranks' squares add up to the whole.
 
-
-@torch.no_grad()
-def gradient_norms(subject: Subject, scale: float) -> GradientNorms | None:
-    """Of a sharded model, this rank's share: the ranks' squares add up to the whole."""
-    named = [(name, grad) for name, weight in subject.trainable() if (grad := weight.grad) is not None]
-    if not named:
+    `returned` holds the gradients by the `id` of their weights, where `torch.autograd.grad` computed them.
+    """
+    names, grads = [], []
+    for name, weight in subject.trainable():
+        if (grad := weight.grad if returned is None else returned.get(id(weight))) is not None:
+            names.append(name)
+            grads.append(grad.coalesce().values() if grad.is_sparse else grad)
+    if not grads:
         return None
-    grads = [grad.coalesce().values() if grad.is_sparse else grad for _, grad in named]
-    copies = np.array([_copies(grad) for grad in grads]) if subject.sharded else 1
-    norms = _norms([local(grad) for grad in grads] if subject.sharded else grads)
-    return GradientNorms([name for name, _ in named], _joined(norms, torch.stack) / np.sqrt(copies) / scale)
+    copies = np.array([_copies(grad, subject) for grad in grads]) if subject.sharded else 1
+    narrow = any(grad.element_size() < 4 for grad in grads)  # a norm of finite fp16 values can overflow
+    with torch.no_grad():
+        grads = [local(grad) for grad in grads] if subject.sharded else grads
+        norms = torch._foreach_norm(grads, 2, torch.float32 if narrow else None)
+        return GradientNorms(names, _stacked(norms), copies, scale)
 
 
-def _norms(tensors: list[Any]) -> Sequence[Any]:
-    narrow = any(tensor.element_size() < 4 for tensor in tensors)  # a norm of finite fp16 values can overflow
-    return torch._foreach_norm(tensors, 2, torch.float32 if narrow else None)
-
-
-def _copies(grad: Any) -> int:
+def _copies(grad: Any, subject: Subject) -> int:
     """How many ranks hold the same part of this gradient."""
-    if not hasattr(grad, "placements"):
-        return 1 if not torch.distributed.is_initialized() else torch.distributed.get_world_size()
-    return math.prod(
-        grad.device_mesh.size(axis) for axis, how in enumerate(grad.placements) if how.is_replicate()
+    if hasattr(grad, "placements"):
+        return math.prod(
+            grad.device_mesh.size(axis) for axis, how in enumerate(grad.placements) if how.is_replicate()
+        )
+    return subject.shard_copies or (
+        torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
     )
 
 
@@ -81,11 +97,10 @@ def spread_out(items: Sequence[T], count: int = SKETCHED_TENSORS) -> list[T]:
     return [items[first + offset] for first in firsts for offset in (0, 1)]
 
 
-@torch.no_grad()
-def sketch(tensors: Sequence[Any]) -> NDArray[Any]:
+def sketch(tensors: Sequence[Any]) -> Fetched:
     """The same few values of each tensor every time: a row for each tensor."""
-    parts = [tensor.take(_positions(tensor.numel(), tensor.device)) for tensor in tensors]
-    return _joined(parts, torch.stack)
+    with torch.no_grad():
+        return _stacked([tensor.take(_positions(tensor.numel(), tensor.device)) for tensor in tensors])
 
 
 @functools.lru_cache(maxsize=256)
@@ -94,19 +109,26 @@ def _positions(size: int, device: Any) -> Any:
         return torch.from_numpy(np.random.default_rng(0).integers(size, size=SKETCHED_VALUES)).to(device)
 
 
-def _joined(parts: Sequence[Any], join: Any) -> NDArray[Any]:
-    device = parts[0].device
-    if any(part.device != device for part in parts):
-        parts = [part.to(device) for part in parts]
-    return join(parts).cpu().double().numpy()
+def _stacked(parts: Sequence[Any]) -> Fetched:
+    try:
+        return fetch(torch.stack(parts), is_ours=True)
+    except RuntimeError:  # they are on several devices
+        home = next((part.device for part in parts if not part.is_cpu), "cpu")
+        return fetch(torch.stack([part.to(home, non_blocking=True) for part in parts]), is_ours=True)
 
 
 _SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], (SKETCHED_TENSORS, SKETCHED_VALUES))
 
 
-def weight_checksum(subject: Subject) -> float | None:
-    """Equal on replicas that hold equal weights, close where they differ by rounding, NaN where they are."""
+def weight_sample(subject: Subject) -> Fetched | None:
     weights = [local(weight) for _, weight in spread_out(subject.trainable())]
-    weights = [weight for weight in weights if weight.numel()]
+    weights = [weight for weight in weights if weight.numel() and not weight.is_meta]
+    return sketch(weights) if weights else None
+
+
+def checksum_of(sample: Fetched | None) -> float | None:
+    """Equal on replicas that hold equal weights, close where they differ by rounding, NaN where they are."""
+    if sample is None:
+        return None
     with np.errstate(invalid="ignore"):  # infinities of both signs
-        return float((sketch(weights) * _SIGNS[: len(weights)]).sum()) if weights else None
+        return float((sample.value * _SIGNS[: sample.shape[0]]).sum())

@@ -1,8 +1,13 @@
-"""Where each model's weights came from. The taps fill this in, and the observers read it. Paths stay in memory."""
+"""Where each model's weights came from, and what has stepped.
+
+The integrations fill this in, and the observers read it. Paths stay in memory.
+"""
 
 import weakref
 from dataclasses import dataclass, field
 from typing import Any
+
+from trainwreck.recorder.settings import innermost
 
 
 @dataclass
@@ -19,6 +24,8 @@ origins: weakref.WeakKeyDictionary[Any, Origin] = weakref.WeakKeyDictionary()
 restored_rates: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()  # by optimizer
 adapted_bases: weakref.WeakSet[Any] = weakref.WeakSet()  # trained inside a wrapper, which they may outlive
 schedulers: weakref.WeakSet[Any] = weakref.WeakSet()
+stepped_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # a run is told of only one
+_latest_schedulers: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
 def origin_of(model: Any) -> Origin:
@@ -32,3 +39,14 @@ def origins_within(model: Any) -> list[Origin]:
 
 def peak_rate(groups: list[dict[str, Any]]) -> float:
     return max((float(group.get("initial_lr", group.get("lr")) or 0) for group in groups), default=0.0)
+
+
+def note_a_step_of(scheduler: Any) -> None:
+    if (optimizer := innermost(scheduler)) is not scheduler and optimizer is not None:
+        _latest_schedulers[optimizer] = weakref.ref(scheduler)
+
+
+def scheduler_of(optimizer: Any) -> Any:
+    """The one that stepped last, which in a sequence of schedulers is the one in force."""
+    reference = _latest_schedulers.get(innermost(optimizer))
+    return reference and reference()

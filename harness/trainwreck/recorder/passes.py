@@ -1,84 +1,84 @@
-"""Follows a micro-batch through its forward and backward pass."""
+"""Follows a micro-batch through its forward and backward pass, and reads it once the step asks for it."""
 
 import weakref
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from trainwreck.recorder.batches import token_loss
-from trainwreck.recorder.batches.batch import Batch, Samples
-from trainwreck.recorder.batches.draws import Draws
+from trainwreck.recorder.batches.batch import Batch
+from trainwreck.recorder.batches.draws import Draw, Draws
 from trainwreck.recorder.batches.rows import unknown_rows
-from trainwreck.recorder.batches.tensors import named_tensors, token_ids
+from trainwreck.recorder.batches.tensors import Fed, fetch_batch, named_tensors, token_ids
 from trainwreck.recorder.calls import Call, capture_inputs
 from trainwreck.recorder.graph import loss_inputs, mark_outputs
-from trainwreck.recorder.subject import is_causal, is_encoder_decoder, unwrap
+from trainwreck.recorder.subject import traits_of, unwrap
 from trainwreck.recorder.training import Training
-from trainwreck.recorder.window import Window
-
-_causal: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # asking transformers is slow
+from trainwreck.recorder.window import MicroBatch, Window
 
 
-def open_call(run: Training, window: Window, draws: Draws, module: Any, args: Any, kwargs: Any) -> Call:
-    call = Call(weakref.ref(module))
-    if run.options.probes:
-        call.inputs = run.guard("replay", capture_inputs, module, args, kwargs)
-        window.probe = window.probe or run.probe_if_due()
-    call.batch = run.guard("batches", _read_batch, run, window, draws, call, named_tensors([*args, kwargs]))
-    window.open(call)
-    run.observers.tell("before_forward", window, call)
+def open_call(module: Any, args: Any, kwargs: Any, draws: Draws, may_replay: bool) -> Call:
+    call = Call(weakref.ref(module), draws_before=draws.count)
+    call.inputs = capture_inputs(args, kwargs) if may_replay else None
+    tensors = named_tensors([*args, kwargs])
+    if token_ids(tensors) is not None or all(tensor.grad_fn is None for tensor in tensors.values()):
+        call.fed = fetch_batch(tensors)
     return call
 
 
-def _read_batch(
-    run: Training, window: Window, draws: Draws, call: Call, tensors: dict[str, Any]
-) -> Batch | None:
-    # Hidden states on their way from one module to the next are not a batch.
-    if token_ids(tensors) is None and any(tensor.grad_fn is not None for tensor in tensors.values()):
-        return None
-    tensors = {name: tensor for name, tensor in tensors.items() if tensor.ndim and tensor.numel()}
-    if not tensors:
-        return None
-    model = unwrap(call.module())[0]
-    draw = call.draw = run.guard("rows", draws.claim, tensors, run.settings.get("objective") == "dpo")
-    batch = Batch(tensors, tensors.get("labels", draw and draw.labels), is_encoder_decoder(model))
-    token_loss.mark_supervised(batch, _is_causal(model))
-    documents = batch.documents()
-    spans = run.guard("rows", run.rows.spans, documents, draw)
-    batch.place(spans or unknown_rows(documents, "the recorder could not follow the rows"))
-    run.journal.about_to_feed(run.next_step, batch.shape, batch.samples(window.backward_passes))
-    return batch
+def note_last_batch(run: Training, window: Window, draws: Draws, call: Call, wait: bool = False) -> None:
+    """For a process that dies on this batch. What is still on the device is known by what a loader drew."""
+    fed = call.fed
+    if fed is None:
+        return
+    if wait or fed.arrived:
+        batch = _read_call(run, draws, call)
+    else:
+        draw = call.expected_draw = draws.expect(fed.shape)
+        known = draw.fed if draw and draw.fed and draw.fed.arrived else fed.without_values()
+        batch = _batch_of(run, call, replace(known, other_inputs=fed.other_inputs), draw)
+    run.journal.about_to_feed(run.next_step, fed.shape, batch.samples(window.backward_passes))
 
 
-def _is_causal(model: Any) -> bool:
-    if model not in _causal:
-        _causal[model] = is_causal(model)
-    return _causal[model]
-
-
-def close_call(run: Training, window: Window, call: Call, output: Any) -> None:
+def close_call(call: Call, output: Any) -> dict[str, Any]:
+    """Returns the outputs."""
     outputs = named_tensors(output)
     call.trained = any(tensor.grad_fn is not None for tensor in outputs.values())
-    if not call.trained:
-        return
-    mark_outputs(outputs, call.key)
-    if window.probe:
-        run.guard("gradient-probe", window.probe.watch_outputs, call, outputs)
-    if call.batch is not None:
-        call.measured = bool(run.guard("sample-loss", _losses_from_outputs, run, call, outputs))
-    run.observers.tell("after_forward", window, call, outputs)
+    if call.trained:
+        mark_outputs(outputs, call.key)
+    return outputs
 
 
-@torch.no_grad()
-def _losses_from_outputs(run: Training, call: Call, outputs: dict[str, Any]) -> bool:
+def take_losses(run: Training, call: Call, given: tuple[Any, ...], outputs: dict[str, Any]) -> None:
     """Now, while the outputs exist: holding on to logits would raise the run's peak memory."""
-    assert call.batch is not None
-    if token_loss.from_log_probs(call.batch, outputs):
-        return True
-    if "loss" in outputs and token_loss.from_graph(call.batch, outputs["loss"]):
-        return True
-    causal = _is_causal(unwrap(call.module())[0])
-    return not run.loss_is_readable and token_loss.from_logits(call.batch, outputs.get("logits"), causal)
+    if (fed := call.fed) is None:
+        return
+    with torch.no_grad():
+        reading = token_loss.from_log_probs(fed, outputs)
+        if reading is None and "loss" in outputs:
+            reading = token_loss.from_graph(fed, outputs["loss"])
+        if reading is None and "logits" in outputs and not run.loss_is_readable:
+            reading = _losses_from_logits(call, fed, named_tensors(given), outputs["logits"])
+    call.losses += [reading] if reading else []
+
+
+def _losses_from_logits(
+    call: Call, fed: Fed, given: dict[str, Any], logits: Any
+) -> token_loss.Reading | None:
+    traits = traits_of(unwrap(call.module())[0])
+    labels, source = given.get("labels") if fed.labels else None, None
+    if labels is None and (source := call.draw or call.expected_draw) and source.fed and source.fed.labels:
+        labels = torch.from_numpy(source.fed.labels.value) if source.fed.labels.arrived else None
+        fed = replace(fed, labels=source.fed.labels)
+    reading = token_loss.from_logits(
+        fed, {} if traits.encoder_decoder else given, labels, logits, traits.causal
+    )
+    if reading is None or source is None:
+        return reading
+    # The draw may have been a guess, and its labels another batch's. The call itself is not kept alive.
+    this = weakref.ref(call)
+    return lambda batch: getattr(this(), "draw", None) is source and reading(batch)
 
 
 def calls_behind(window: Window, loss: Any) -> list[Call]:
@@ -88,7 +88,7 @@ def calls_behind(window: Window, loss: Any) -> list[Call]:
         return trained
     inputs = loss_inputs(loss)
     reached = [call for call in trained if any(key is call.key for key, _ in inputs.outputs)]
-    if len({call.module for call in trained}) > 1 and not any(call.batch for call in reached):
+    if len({call.module for call in trained}) > 1 and not any(call.fed for call in reached):
         return trained  # a chain of modules, of which the loss meets only the last
     for call in reached:
         names = [name for key, name in inputs.outputs if key is call.key]
@@ -96,11 +96,43 @@ def calls_behind(window: Window, loss: Any) -> list[Call]:
     return reached or trained[-1:]
 
 
-@torch.no_grad()
-def samples_of(run: Training, calls: list[Call], loss: Any, micro_batch: int) -> Samples | None:
-    call = next((call for call in reversed(calls) if call.batch is not None), None)
-    if call is None or call.batch is None:
-        return None
-    if isinstance(loss, torch.Tensor) and (call.loss_output != "loss" or not call.measured):
-        run.loss_is_readable = bool(run.guard("sample-loss", token_loss.from_graph, call.batch, loss))
-    return call.batch.samples(micro_batch)
+def take_losses_behind(run: Training, calls: list[Call], loss: Any) -> None:
+    """For a loss that the script computed from the model's outputs."""
+    call = next((call for call in reversed(calls) if call.fed is not None), None)
+    if (
+        call
+        and call.fed
+        and isinstance(loss, torch.Tensor)
+        and (call.loss_output != "loss" or not call.losses)
+    ):
+        with torch.no_grad():
+            reading = token_loss.from_graph(call.fed, loss)
+        run.loss_is_readable = reading is not None
+        call.losses += [reading] if reading else []
+
+
+def read(run: Training, draws: Draws, micro: MicroBatch) -> None:
+    batches = [(call, _read_call(run, draws, call)) for call in micro.calls if call.fed is not None]
+    for call, batch in batches:
+        for reading in call.losses:
+            run.guard("sample-loss", reading, batch)
+    micro.samples = batches[-1][1].samples(micro.index) if batches else None
+
+
+def _read_call(run: Training, draws: Draws, call: Call) -> Batch:
+    if call.batch is None:
+        assert call.fed is not None
+        call.draw = run.guard("rows", draws.claim, call.fed, call.draws_before, run.driver.one_call_per_batch)
+        call.batch = _batch_of(run, call, call.fed, call.draw)
+    return call.batch
+
+
+def _batch_of(run: Training, call: Call, fed: Fed, draw: Draw | None) -> Batch:
+    model = call.module()
+    traits = traits_of(unwrap(model)[0] if model is not None else torch.nn.Module())
+    batch = Batch(fed, fed.labels or (draw.fed.labels if draw and draw.fed else None), traits.encoder_decoder)
+    token_loss.mark_supervised(batch, traits.causal)
+    documents = batch.documents()
+    spans = run.guard("rows", run.rows.spans, documents, draw)
+    batch.place(spans or unknown_rows(documents, "the recorder could not follow the rows"))
+    return batch

@@ -1,38 +1,70 @@
 """The model that a run trains, seen through its wrappers. Nothing here keeps a model or a weight alive."""
 
+import functools
 import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 
-_WRAPPERS = {
-    "DistributedDataParallel": "module",
-    "DataParallel": "module",
-    "DeepSpeedEngine": "module",
-    "FullyShardedDataParallel": "module",
-    "OptimizedModule": "_orig_mod",
-}
+from trainwreck.recorder import libraries
+from trainwreck.recorder.libraries import Traits
+
+_RANK_WRAPPERS = {"DistributedDataParallel": "module", "FullyShardedDataParallel": "module"}
+_WRAPPERS = {**_RANK_WRAPPERS, "DataParallel": "module", "OptimizedModule": "_orig_mod"}
 _WRAPPER_NAMES = re.compile(
     r"_orig_mod\.|_fsdp_wrapped_module\.|_checkpoint_wrapped_module\.|^base_model\.model\."
 )
 _BLOCK = re.compile(r".*?(?:^|\.)\d+(?=\.|$)")
+_traits: weakref.WeakKeyDictionary[Any, Traits] = weakref.WeakKeyDictionary()  # asking a library is slow
 
 
 def unwrap(module: Any) -> tuple[Any, list[str]]:
     """The model inside, and the names of the wrappers around it."""
     wrappers = []
-    while name := next((cls.__name__ for cls in type(module).__mro__ if cls.__name__ in _WRAPPERS), None):
-        wrappers.append(name)
-        module = getattr(module, _WRAPPERS[name])
+    while wrapper := _wrapper_of(type(module), len(libraries.loaded)):
+        wrappers.append(wrapper[0])
+        module = getattr(module, wrapper[1])
     return module, wrappers
+
+
+@functools.lru_cache(maxsize=1024)
+def _wrapper_of(kind: Any, _libraries: int) -> tuple[str, str] | None:
+    known = _WRAPPERS | {name: inner for one in libraries.loaded for name, inner in one.wrappers.items()}
+    return next(((cls.__name__, known[cls.__name__]) for cls in kind.__mro__ if cls.__name__ in known), None)
+
+
+def averages_over_ranks(wrapper: str) -> bool:
+    return wrapper in _RANK_WRAPPERS or any(wrapper in library.rank_wrappers for library in libraries.loaded)
+
+
+def spans_ranks(module: Any) -> bool:
+    wrapper = _wrapper_of(type(module), len(libraries.loaded))
+    return averages_over_ranks(wrapper[0]) if wrapper else hasattr(type(module), "reshard")
+
+
+def is_compiled(module: Any) -> bool:
+    """In whole or in part."""
+    return any(
+        "_orig_mod" in part._modules
+        or part._compiled_call_impl is not None
+        or hasattr(vars(part).get("forward", type(part).forward), "_torchdynamo_orig_callable")
+        for part in module.modules()
+    )
+
+
+def traits_of(model: Any) -> Traits:
+    if model not in _traits:
+        _traits[model] = libraries.ask("traits", model) or Traits()
+    return _traits[model]
 
 
 def plain_name(name: str) -> str:
     return _WRAPPER_NAMES.sub("", name)
 
 
+@functools.lru_cache(maxsize=2**16)
 def layer_of(parameter_name: str) -> str:
     """`model.layers.3` for any weight in that block, and the module's name for a weight outside the blocks."""
     block = _BLOCK.match(parameter_name)
@@ -46,30 +78,25 @@ def local(tensor: Any) -> Any:
 def is_sharded(parameter: Any) -> bool:
     return (
         hasattr(parameter, "placements")
-        or hasattr(parameter, "ds_id")
         or hasattr(parameter, "_fsdp_flattened")
+        or libraries.ask("whole_size", parameter) is not None
     )
 
 
-def is_causal(model: Any) -> bool:
-    """Whether `labels` are shifted inside the model, by transformers' convention."""
-    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-    generates = getattr(inner, "can_generate", lambda: False)()
-    # transformers 4 says that BERT's masked model can generate.
-    masked = any(kind.__name__.endswith("ForMaskedLM") for kind in type(inner).__mro__)
-    return generates and not masked and not is_encoder_decoder(inner)
-
-
-def is_encoder_decoder(model: Any) -> bool:
-    return bool(getattr(getattr(model, "config", None), "is_encoder_decoder", False))
+def weights_in(optimizer: Any) -> list[Any]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 class Subject:
     """Usually one module. A loop that calls an encoder and then a head has two."""
 
-    def __init__(self, modules: Sequence[Any]) -> None:
+    def __init__(self, modules: Sequence[Any], shard_copies: int | None = None) -> None:
         self._modules = [weakref.ref(module) for module in modules]
         self.sharded = False
+        self.shard_copies = (
+            shard_copies  # under FSDP1, whose tensors do not tell: the ranks that hold each shard
+        )
+        self._left_out: set[int] = set()
         self._named: list[tuple[str, weakref.ref[Any]]] = []
         self.refresh()
 
@@ -79,11 +106,17 @@ class Subject:
         for position, module in enumerate(modules):
             prefix = f"{type(module).__name__}{position}" if len(modules) > 1 else ""
             for name, parameter in module.named_parameters(prefix):
-                found.setdefault(id(parameter), (plain_name(name), parameter))
-        self.sharded = any(is_sharded(weight) or "_flat_param" in name for name, weight in found.values())
+                if parameter.requires_grad and id(parameter) not in self._left_out:
+                    found.setdefault(id(parameter), (plain_name(name), parameter))
+                self.sharded = self.sharded or is_sharded(parameter) or "_flat_param" in name
         # Between its forward and backward pass, FSDP2 shows whole weights.
-        self.sharded |= any(hasattr(part, "reshard") for module in modules for part in module.modules())
-        self._named = [(name, weakref.ref(weight)) for name, weight in found.values() if weight.requires_grad]
+        self.sharded |= any(hasattr(type(part), "reshard") for module in modules for part in module.modules())
+        self._named = [(name, weakref.ref(weight)) for name, weight in found.values()]
+
+    def leave_out(self, weights: Collection[int]) -> None:
+        """By their `id`: weights that another run trains."""
+        self._left_out |= set(weights)
+        self._named = [(name, weight) for name, weight in self._named if id(weight()) not in self._left_out]
 
     @property
     def modules(self) -> list[Any]:
@@ -98,3 +131,14 @@ class Subject:
 
     def trainable(self) -> list[tuple[str, torch.nn.Parameter]]:
         return [(name, weight) for name, reference in self._named if (weight := reference()) is not None]
+
+
+def subject_of(called: Sequence[Any]) -> Subject:
+    """Of modules as they were called, wrappers and all."""
+    parts = (part for module in called for part in module.modules())
+    fsdp = next((part for part in parts if hasattr(part, "sharding_strategy") and spans_ranks(part)), None)
+    copies = None
+    if fsdp is not None:
+        shards = 1 if fsdp.sharding_strategy.name == "NO_SHARD" else fsdp.process_group.size()
+        copies = torch.distributed.get_world_size() // shards
+    return Subject(list(dict.fromkeys(unwrap(module)[0] for module in called)), copies)

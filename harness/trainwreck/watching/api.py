@@ -12,7 +12,7 @@ from typing import Any
 
 from trainwreck.detectors import known_detectors
 from trainwreck.errors import InputError
-from trainwreck.recorder import attach
+from trainwreck.recorder import active, attach
 from trainwreck.recorder.options import ENVIRONMENT_VARIABLE, Options
 from trainwreck.run import folder
 from trainwreck.watching.live import LiveJudge
@@ -37,7 +37,7 @@ class Watch:
         return f"<trainwreck is recording into {self.path}>"
 
     def __enter__(self) -> "Watch":
-        if attach.current is None:
+        if active.recorder is None:
             attach.activate(self._recorder)
             self._judge.start()
         return self
@@ -52,7 +52,7 @@ class Watch:
 
     def _end(self, error: BaseException | None) -> bool:
         """Whether the run was to be stopped."""
-        if attach.current is not self._recorder:
+        if active.recorder is not self._recorder:
             return False
         attach.finish(error)
         return self._last_findings()
@@ -100,14 +100,14 @@ def watch(
     if not keep_mb >= 0:
         raise InputError(f"keep_mb must be 0 or more, not {keep_mb}")
     ignored = known_detectors(ignore)
-    if ENVIRONMENT_VARIABLE in os.environ and attach.current is not None:
-        return Watch(attach.current.options, ignored)  # `trainwreck watch` is already recording this process
+    if ENVIRONMENT_VARIABLE in os.environ and active.recorder is not None:
+        return Watch(active.recorder.options, ignored)  # `trainwreck watch` is already recording this process
 
     path, watcher = folder.create(Path(out)), secrets.token_hex(6)
     stop_file = str(folder.stop_file(path, watcher)) if stop_on_error else None
     watching = Watch(Options(str(path), text, probes, keep_mb, stop_file, watcher=watcher), ignored)
-    watching._recorder.tokenizer = tokenizer
-    attach.install_taps()
+    watching._recorder.runs.tokenizer = tokenizer
+    attach.install_hooks()
     while _open:
         _open.pop().close()  # a notebook's cell was run again
     if target is not None:
@@ -117,7 +117,7 @@ def watch(
     else:
         _open.append(watching.__enter__())
         if target is not None:
-            watching._recorder.optimizer_created()
+            watching._recorder.loop.expect(target, optimizer)
     return watching
 
 
@@ -133,12 +133,12 @@ def _last_findings() -> None:
 
 def _watch_trainer(watching: Watch, trainer: Any, data: Any, caller: FrameType) -> None:
     from trainwreck.recorder.integrations.transformers.trainer import watched
-    from trainwreck.recorder.integrations.trl.source import Source, original_of
+    from trainwreck.recorder.integrations.trl.source import Source, original_of, sources
 
     recorder = watching._recorder
     if data is None:
         variables = [*caller.f_locals.values(), *caller.f_globals.values()]
         data = recorder.guard("rows", original_of, trainer, variables)
     if data is not None:
-        recorder.sources[trainer] = Source(data)
+        sources[trainer] = Source(data)
     watched[trainer] = watching

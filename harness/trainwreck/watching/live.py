@@ -13,7 +13,7 @@ from trainwreck.detectors import DETECTORS, stall, unfinished
 from trainwreck.detectors.judge import Finding, judge
 from trainwreck.detectors.needs import UNFOLLOWED
 from trainwreck.detectors.wording import sentence
-from trainwreck.recorder.attach import warn
+from trainwreck.recorder.active import warn
 from trainwreck.recorder.options import Options
 from trainwreck.report.findings import finding_text
 from trainwreck.report.text import plain

@@ -1,8 +1,9 @@
 """# future-leak
 
 **What it checks.** A model that is trained to predict the next token cannot read it. The recorder changes the
-later tokens of one sequence, runs the model again, and sees whether the earlier outputs move. A prompt that is
-not in the loss may be read in both directions.
+later tokens of one sequence, runs the model again, and sees whether the earlier outputs move by more than
+they do in a repeat, or in an unchanged copy in the same batch. A prompt that is not in the loss may be read in
+both directions.
 
 **Why it hurts.** The model copies its targets from the input. The loss falls far and fast, on held-out text too,
 and generation, which has no future to read, gives nonsense.
@@ -16,7 +17,7 @@ sequence, where you accept that leak. A faint leak in half precision is taken fo
 
 from trainwreck.detectors.base import Detector, Fault, NotApplicable
 from trainwreck.detectors.evidence import lines
-from trainwreck.detectors.leaks import leaks, probes_of
+from trainwreck.detectors.leaks import first_leak, probes_of
 from trainwreck.run.events.probes import AttentionLeak
 from trainwreck.run.events.progress import Step
 from trainwreck.run.model import Run
@@ -26,12 +27,12 @@ def check(run: Run) -> Fault | None:
     probes = [probe for probe in probes_of(run, "future") if probe.predicts_next]
     if not probes:
         raise NotApplicable("No decoder that predicts the next token was probed.")
-    probe = next(filter(leaks, probes), None)
+    probe = first_leak(probes)
     if probe is None:
         return None
     message = lines(
         "The model can read the tokens that it is trained to predict.",
-        "Changing the second half of a sequence moved the outputs of the first half.",
+        "Changing some tokens of a sequence moved the outputs at earlier positions.",
     )
     fix = "Make the attention causal: is_causal=True, is_decoder=True in the config, or a triangular attention mask."
     return Fault("error", message, fix, probe.step, probe.rank, probe.measurements())

@@ -1,9 +1,11 @@
 """# gradient-mismatch
 
-**What it checks.** The gradient that the optimizer is given is the gradient of that step's loss. On a few
-steps the recorder computes the gradient again, on one device, and keeps a sample of both. Ranks' recomputed
-gradients are summed, as DDP sums them. The two must point the same way; their size is free, so clipping and
-loss scaling do not matter.
+**What it checks.** The gradient that the optimizer is given is the gradient of that step's loss. On a few steps
+the recorder samples some weights' gradients as each backward pass computes them, and again as the optimizer gets
+them. Ranks' gradients are summed, as DDP sums them. The two must point the same way, and `.grad` must have been
+zero before the step. Their size is free, so clipping and loss scaling do not matter. Where the model returns its
+own loss, the recorder also runs one batch a second time, to test the backward pass itself. A difference counts
+only where it is well beyond the measured noise: rounding, a repeat, and other dropout masks.
 
 **Why it hurts.** The optimizer follows whatever it is given. With a stale or corrupted gradient the loss
 falls at first and then climbs smoothly past that of a blind guess, at any learning rate. The usual causes are
@@ -16,6 +18,7 @@ compression in a DDP hook, gradient surgery. It is not checked where weights or 
 train on one device. If that is sound, test the copies between your GPUs and try `NCCL_P2P_DISABLE=1`.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -24,7 +27,7 @@ import numpy as np
 from trainwreck.detectors.base import Detector, Fault, NotChecked
 from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.needs import PLAIN_RUN
-from trainwreck.run.events.probes import GradientSample
+from trainwreck.run.events.probes import GradientReplay, GradientSample
 from trainwreck.run.events.progress import Step
 from trainwreck.run.events.settings import Settings
 from trainwreck.run.format import unpack
@@ -33,6 +36,9 @@ from trainwreck.run.model import Floats, Run
 # A sound step gives a cosine of 1 to within rounding. Clipping by value bends it, but flips no sign.
 MIN_COSINE = 0.95
 MAX_FLIPPED = 0.05
+MAX_LEFT_OVER = 0.01  # as a share of the step's own gradient
+NOISE_MULTIPLE = 4
+_OTHER_CAUSES = "Remove hooks and code that change `.grad`. If it stays, train on one device."
 
 
 @dataclass(frozen=True)
@@ -40,77 +46,136 @@ class _Comparison:
     step: int
     cosine: float
     flipped: float
+    noise: float | None = None  # a `distance`; None where it was not measured
 
     @property
     def agrees(self) -> bool:
         return self.cosine >= MIN_COSINE or self.flipped <= MAX_FLIPPED
 
+    @property
+    def distance(self) -> float:
+        """Between the two directions, from 0 to 2."""
+        return math.sqrt(max(2 - 2 * self.cosine, 0))
+
+    @property
+    def is_wrong(self) -> bool:
+        return not self.agrees and self.noise is not None and self.distance > NOISE_MULTIPLE * self.noise
+
 
 def check(run: Run) -> Fault | None:
-    probes = run.events_of(GradientSample)
+    samples = run.events_of(GradientSample)
     by_step = defaultdict(list)
-    for event in probes:
-        if event.applied is not None:
-            by_step[event.step].append(event)
-    complete = [events for events in by_step.values() if len(events) == run.settings["world_size"]]
-    comparisons = [comparison for events in complete if (comparison := _compare(events))]
-    if not comparisons:
-        gave_up = next((event.gave_up for event in probes if event.gave_up is not None), None)
-        why = (
-            f"The probe gave up: {gave_up}." if gave_up else "No finite gradient was computed a second time."
+    for sample in samples:
+        if sample.applied is not None:
+            by_step[sample.step].append(sample)
+    if fault := _never_zeroed([sample for at_once in by_step.values() for sample in at_once]):
+        return fault
+    complete = [at_once for at_once in by_step.values() if len(at_once) == run.settings["world_size"]]
+    followed = [found for at_once in complete if (found := _on_its_way(at_once))]
+    replayed = [found for replay in run.events_of(GradientReplay) if (found := _in_a_replay(replay))]
+    for comparisons, source in (
+        (followed, "The gradient that the backward pass computed"),
+        (replayed, "Computed again on one device, it"),
+    ):
+        if wrong := next((one for one in comparisons if one.is_wrong), None):
+            repeated_at = next((sample.repeated_at for sample in by_step[wrong.step]), None)
+            return _mismatch(wrong, source, comparisons, repeated_at)
+    if not followed:
+        gave_up = next((sample.gave_up for sample in samples if sample.gave_up is not None), None)
+        raise NotChecked(
+            f"The probe gave up: {gave_up}." if gave_up else "No finite gradient was sampled.", PLAIN_RUN
         )
-        raise NotChecked(why, PLAIN_RUN)
-    wrong = next((comparison for comparison in comparisons if not comparison.agrees), None)
-    if wrong is None:
-        return None
+    if not all(one.agrees for one in (*followed, *replayed)):
+        raise NotChecked(
+            "The gradient could not be reproduced: it differs as much from one try to the next.", PLAIN_RUN
+        )
+    return None
 
-    last_sound = max((c.step for c in comparisons if c.agrees and c.step < wrong.step), default=None)
-    frozen_from = by_step[wrong.step][0].repeated_at
+
+def _never_zeroed(samples: list[GradientSample]) -> Fault | None:
+    for sample in samples:
+        if sample.left_over is None:
+            continue
+        share = _share(_values(sample.left_over, sample.tensors), _values(sample.computed, sample.tensors))
+        if share > MAX_LEFT_OVER:
+            message = lines(
+                f"The gradients were not zeroed before step {sample.step:,}, so it applies the earlier ones again.",
+                f"Before its backward pass, `.grad` already held a gradient {share:.2g} times as large as the new one.",
+            )
+            fix = "Call optimizer.zero_grad() after every optimizer.step()."
+            evidence = {"left_over": share, "probed_step": sample.step}
+            return Fault("error", message, fix, sample.step, evidence=evidence, setting="zero_grad")
+    return None
+
+
+def _mismatch(wrong: _Comparison, source: str, others: list[_Comparison], repeated_at: int | None) -> Fault:
+    last_sound = max((one.step for one in others if one.agrees and one.step < wrong.step), default=None)
     message = lines(
         f"The gradient that was applied at step {wrong.step:,} is not the gradient of that step's loss.",
-        f"Computed again on one device, it has a cosine of {wrong.cosine:.2f} with the applied one, where a sound "
+        f"{source} has a cosine of {wrong.cosine:.2f} with the applied one, where a sound "
         f"step has 1.00, and {wrong.flipped:.0%} of the signs differ.",
-        f"Step {frozen_from:,} applied the same gradient as the step before it, on another batch."
-        if frozen_from
+        f"Step {repeated_at:,} applied the same gradient as the step before it, on another batch."
+        if repeated_at
         else None,
-        f"At step {last_sound:,} the two still agreed." if last_sound and not frozen_from else None,
+        f"At step {last_sound:,} the two still agreed." if last_sound and not repeated_at else None,
     )
-    fix = "Zero the gradients at every step and remove hooks that change them. If it stays, train on one device."
     evidence = {"cosine": wrong.cosine, "flipped_signs": wrong.flipped, "probed_step": wrong.step}
+    evidence_of_onset = {"last_sound_step": last_sound}
     return Fault(
-        "error", message, fix, frozen_from or wrong.step, evidence=evidence | {"last_sound_step": last_sound}
+        "error", message, _OTHER_CAUSES, repeated_at or wrong.step, evidence=evidence | evidence_of_onset
     )
 
 
-def _compare(events: list[GradientSample]) -> _Comparison | None:
-    applied = [_sketch(event.applied, event.tensors) for event in events]
-    recomputed = [_sketch(event.recomputed, event.tensors) for event in events]
-    if len({sketch.shape for sketch in applied}) > 1:
+def _on_its_way(ranks: list[GradientSample]) -> _Comparison | None:
+    """From the backward passes to the optimizer."""
+    applied = [_values(sample.applied, sample.tensors) for sample in ranks]
+    computed = [_values(sample.computed, sample.tensors) for sample in ranks]
+    if len({values.shape for values in applied}) > 1:
         return None
+    rounding = [_values(sample.rounding, sample.tensors) for sample in ranks if sample.rounding]
+    noise = max(map(_share, rounding, computed), default=0.0)
     # Ranks that do not share their gradients are `replica-drift`'s to report.
-    pairs = [(applied[0], np.sum(recomputed, axis=0)), (applied[0], recomputed[0])]
-    found = [comparison for pair in pairs[: len(events)] if (comparison := _agreement(events[0].step, *pair))]
+    candidates = [np.sum(computed, axis=0), computed[0]][: len(ranks)]
+    found = [one for other in candidates if (one := _compare(ranks[0].step, applied[0], other, noise))]
     return max(found, key=lambda comparison: comparison.cosine, default=None)
 
 
-def _agreement(step: int, applied: Floats, recomputed: Floats) -> _Comparison | None:
-    if not (np.isfinite(applied).all() and np.isfinite(recomputed).all()):
+def _in_a_replay(replay: GradientReplay) -> _Comparison | None:
+    recomputed = _values(replay.recomputed, replay.tensors)
+    tries = [_values(packed, replay.tensors) for packed in (replay.repeated, replay.reseeded) if packed]
+    spread = [one.distance for again in tries if (one := _compare(replay.step, recomputed, again))]
+    noise = max(spread) if len(spread) == 2 else None
+    return _compare(replay.step, _values(replay.original, replay.tensors), recomputed, noise)
+
+
+def _compare(step: int, first: Floats, second: Floats, noise: float | None = None) -> _Comparison | None:
+    if not (np.isfinite(first).all() and np.isfinite(second).all()):
         return None
-    both = (applied != 0) & (recomputed != 0)
+    both = (first != 0) & (second != 0)
     used = both.any(axis=1)
     if not used.any():
         return None
-    lengths = np.linalg.norm(applied[used], axis=1) * np.linalg.norm(recomputed[used], axis=1)
-    cosines = (applied * recomputed)[used].sum(axis=1) / lengths
-    flipped = (applied * recomputed < 0)[used].sum(axis=1) / both[used].sum(axis=1)
+    lengths = np.linalg.norm(first[used], axis=1) * np.linalg.norm(second[used], axis=1)
+    cosines = (first * second)[used].sum(axis=1) / lengths
+    flipped = (first * second < 0)[used].sum(axis=1) / both[used].sum(axis=1)
     # The median, since a weight that cannot affect the loss, such as a key's bias, has only rounding noise.
-    return _Comparison(step, float(np.median(cosines)), float(np.median(flipped)))
+    return _Comparison(step, float(np.median(cosines)), float(np.median(flipped)), noise)
 
 
-def _sketch(packed: str | None, tensors: list[str]) -> Floats:
+def _share(part: Floats, whole: Floats) -> float:
+    sizes, lengths = np.linalg.norm(part, axis=1), np.linalg.norm(whole, axis=1)
+    used = (lengths > 0) & np.isfinite(sizes) & np.isfinite(lengths)
+    return float(np.median(sizes[used] / lengths[used])) if used.any() else 0.0
+
+
+def _values(packed: str | None, tensors: list[str]) -> Floats:
     return unpack(packed or "", "<f4").astype(np.float64).reshape(len(tensors), -1)
 
 
 DETECTOR = Detector(
-    "gradient-mismatch", check, __doc__, family="gradient", needs=(Step, Settings, GradientSample)
+    "gradient-mismatch",
+    check,
+    __doc__,
+    family="gradient",
+    needs=(Step, Settings, GradientSample, GradientReplay),
 )

@@ -18,7 +18,7 @@ set `use_cache=False`.
 
 from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
 from trainwreck.detectors.evidence import lines
-from trainwreck.detectors.leaks import leaks, probes_of
+from trainwreck.detectors.leaks import first_leak, probes_of
 from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.run.events.probes import AttentionLeak, JoinedRows
 from trainwreck.run.events.progress import Step
@@ -34,7 +34,7 @@ def check(run: Run) -> Fault | None:
         if joined:
             raise NotChecked("No sequence with several rows was probed.", PLAIN_RUN)
         raise NotApplicable("No sequence was seen to hold several rows.")
-    probe = next(filter(leaks, probes), None)
+    probe = first_leak(probes)
     if probe is None:
         return None
     why, fix = _why(probe)

@@ -1,6 +1,5 @@
 """One micro-batch on the host, split into samples."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainwreck.recorder.batches.row_index import Span, Tokens
-from trainwreck.recorder.batches.tensors import is_integer, to_host, token_ids
+from trainwreck.recorder.batches.tensors import Fed
+from trainwreck.recorder.transfer import Fetched
 from trainwreck.run import format
 
 IGNORED = -100
@@ -27,28 +27,20 @@ class Samples:
 class Batch:
     """Arrays are sequences by positions. An encoder-decoder's target stands to the right of its source."""
 
-    def __init__(self, tensors: Mapping[str, Any], labels: Any, encoder_decoder: bool) -> None:
-        ids = token_ids(tensors)
-        main = ids if ids is not None else next(tensor for tensor in tensors.values() if tensor.ndim)
-        self.shape = list(main.shape)
-        self.ids = to_host(ids) if ids is not None else np.zeros((len(main), 0), np.int64)
-        self.other_inputs = {
-            name: list(tensor.shape)
-            for name, tensor in tensors.items()
-            if tensor.is_floating_point() and tensor.ndim > 1
-        }
-        self.other_inputs.pop("attention_mask", None)
-        mask = self._like_ids(tensors.get("attention_mask"))
+    def __init__(self, fed: Fed, labels: Fetched | None, encoder_decoder: bool) -> None:
+        self.shape, self.other_inputs = fed.shape, fed.other_inputs
+        self.ids = fed.ids.value if fed.ids else np.zeros((fed.shape[0], 0), np.int64)
+        mask = fed.mask.value if fed.mask else None
         self.real = mask != 0 if mask is not None else np.ones(self.ids.shape, bool)
-        self.has_mask = "attention_mask" in tensors
+        self.has_mask = fed.has_mask
         self.has_own_mask = self.has_mask and mask is None  # of more dimensions than the ids
-        decoder_ids = tensors.get("decoder_input_ids")
-        self.decoder_ids = to_host(decoder_ids) if decoder_ids is not None and decoder_ids.ndim == 2 else None
-        self._positions = self._like_ids(tensors.get("position_ids"))
-        self.labels = to_host(labels) if labels is not None and is_integer(labels) else None
+        self.decoder_ids = fed.decoder_ids.value if fed.decoder_ids else None
+        self._positions = fed.positions.value if fed.positions else None
+        self.labels = labels.value if labels else None
         self.has_target = (
-            self.labels is not None and self.labels.ndim == 2 and (encoder_decoder or ids is None)
+            self.labels is not None and self.labels.ndim == 2 and (encoder_decoder or not fed.ids)
         )
+        self.classes: NDArray[Any] | None = None  # the targets of a loss with one for each sequence
         self.token_loss: NDArray[Any] | None = None  # shaped as the targets: the labels, or else the ids
         self.supervised: NDArray[Any] | None = None
         self.sequence_loss: NDArray[Any] | None = None  # where the loss is not a sum over tokens
@@ -57,9 +49,6 @@ class Batch:
         self._documents = self._find_documents()
         self._spans: list[list[Span]] = []
         self._owner: NDArray[Any] | None = None  # `samples` is asked before the forward pass and after it
-
-    def _like_ids(self, tensor: Any) -> NDArray[Any] | None:
-        return to_host(tensor) if tensor is not None and tuple(tensor.shape) == self.ids.shape else None
 
     def _unmark_trailing_padding(self, positions: NDArray[Any]) -> None:
         """A packed sequence has no mask. Its padding is a last document that repeats one token."""

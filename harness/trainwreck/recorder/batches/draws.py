@@ -2,33 +2,38 @@
 
 import weakref
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from trainwreck.recorder.batches.collation import CountingCollator, GivenLabels
-from trainwreck.recorder.batches.tensors import is_integer, named_tensors, token_ids
+from trainwreck.recorder.batches.tensors import Fed, fetch_batch, named_tensors
 
 MAX_WAITING = 512  # Trainer collates a whole accumulation window before its first forward pass
-_FINGERPRINT_VALUES = 32
 _COUNTED_BATCHES = 2  # of each pass over the data
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Draw:
-    fingerprint: Hashable
+    number: int  # among all that were delivered
+    fed: Fed | None  # it has the labels, which some trainers keep from the model
     indices: list[int] | None
     why_no_indices: str
-    labels: Any  # some trainers keep them from the model
     dataset: Any
     sampler: Any  # of batches, where the loader makes batches
     given_labels: GivenLabels | None = None  # what the collator was given, at the start of a pass
+    expected: bool = False  # by some call
+
+    @cached_property
+    def fingerprint(self) -> Hashable:
+        return self.fed and self.fed.fingerprint
 
 
-@dataclass
+@dataclass(eq=False)
 class _Loader:
     ordered: dict[int, Any] = field(default_factory=dict)
     waiting: deque[Draw] = field(default_factory=lambda: deque(maxlen=MAX_WAITING))
@@ -36,54 +41,67 @@ class _Loader:
 
 class Draws:
     def __init__(self) -> None:
+        self.count = 0
         self._loaders: weakref.WeakKeyDictionary[Any, _Loader] = weakref.WeakKeyDictionary()
-        # An iterator can be gone before its last batches reach the model.
-        self._latest: deque[_Loader] = deque(maxlen=3)
+        self._latest: list[_Loader] = []  # an iterator can be gone before its last batches reach the model
 
     def ordered(self, iterator: Any, indices: Any) -> None:
-        fetcher = getattr(iterator, "_dataset_fetcher", None)  # an iterator with workers has none
-        if iterator not in self._loaders and fetcher is not None:
-            fetcher.collate_fn = CountingCollator(fetcher.collate_fn)
-        self._loaders.setdefault(iterator, _Loader()).ordered[getattr(iterator, "_send_idx", 0)] = indices
+        loader = self._loaders.get(iterator)
+        if loader is None:
+            loader = self._loaders[iterator] = _Loader()
+            if fetcher := getattr(iterator, "_dataset_fetcher", None):  # an iterator with workers has none
+                fetcher.collate_fn = CountingCollator(fetcher.collate_fn)
+        loader.ordered[getattr(iterator, "_send_idx", 0)] = indices
 
     def delivered(self, iterator: Any, batch: Any) -> None:
-        loader = self._loaders.setdefault(iterator, _Loader())
+        loader = self._loaders.get(iterator) or self._loaders.setdefault(iterator, _Loader())
         indices = loader.ordered.pop(getattr(iterator, "_rcvd_idx", 1) - 1, None)
         if not getattr(iterator, "_in_order", True):
             loader.ordered.clear()
             indices = None
-        tensors = named_tensors(batch)
-        labels = tensors.get("labels")
         streamed = isinstance(iterator._dataset, torch.utils.data.IterableDataset)
+        why = (
+            "the data is streamed, so it has no row numbers"
+            if streamed
+            else "the sampler gave no row numbers"
+        )
+        self.count += 1
         loader.waiting.append(
             Draw(
-                _fingerprint(tensors),
+                self.count,
+                fetch_batch(named_tensors(batch), whole=False),
                 None if streamed else _as_rows(indices),
-                "the data is streamed, so it has no row numbers"
-                if streamed
-                else "the sampler gave no row numbers",
-                labels if labels is not None and is_integer(labels) and torch.is_grad_enabled() else None,
+                why,
                 iterator._dataset,
                 iterator._index_sampler,
                 _given_labels(iterator),
             )
         )
         if not self._latest or self._latest[-1] is not loader:
-            others = [other for other in self._latest if other is not loader]
-            self._latest = deque([*others, loader], maxlen=3)
+            self._latest = [*(other for other in self._latest[-3:] if other is not loader), loader]
 
-    def claim(self, tensors: Mapping[str, Any], in_order: bool) -> Draw | None:
-        """`in_order`: the loop is known to make one call for each batch."""
-        fingerprint = _fingerprint(tensors)
-        for loader in reversed(self._latest):
-            for position, draw in enumerate(loader.waiting):
-                if fingerprint is not None and draw.fingerprint == fingerprint:
+    def expect(self, shape: Collection[int]) -> Draw | None:
+        """The draw that a batch of this shape most likely is, with no look at its values."""
+        waiting = tuple(self._latest[-1].waiting) if self._latest else ()
+        for draw in waiting:
+            if not draw.expected and draw.fed is not None and draw.fed.shape == shape:
+                draw.expected = True
+                return draw
+        return None
+
+    def claim(self, fed: Fed, draws_before: int, in_order: bool) -> Draw | None:
+        """Calls claim in the order in which they were made. `in_order`: there is one call for each batch."""
+        fingerprint = fed.fingerprint
+        for loader in reversed(self._latest) if fingerprint is not None else ():
+            for position, draw in enumerate(tuple(loader.waiting)):
+                if draw.number <= draws_before and draw.fingerprint == fingerprint:
                     for _ in range(position + 1):
                         loader.waiting.popleft()
                     return draw
-        # The loop tokenized or reshaped its batch. Where only one is waiting, it is that one.
+        # The loop tokenized or reshaped its batch. Where only one was waiting, it is that one.
         waiting = self._latest[-1].waiting if self._latest else deque()
-        return waiting.popleft() if len(waiting) == 1 or (in_order and waiting) else None
+        candidates = sum(draw.number <= draws_before for draw in tuple(waiting))
+        return waiting.popleft() if candidates == 1 or (in_order and candidates) else None
 
 
 def _given_labels(iterator: Any) -> GivenLabels | None:
@@ -97,19 +115,7 @@ def _given_labels(iterator: Any) -> GivenLabels | None:
 
 
 def _as_rows(indices: Any) -> list[int] | None:
+    if type(indices) is list and all(type(index) is int for index in indices):
+        return indices.copy()
     rows: Any = np.asarray(indices) if isinstance(indices, list | tuple | np.ndarray) else np.empty(0)
     return rows.tolist() if rows.ndim == 1 and rows.dtype.kind in "iu" else None
-
-
-def _fingerprint(tensors: Mapping[str, Any]) -> Hashable:
-    ids = token_ids(tensors)
-    if ids is not None:
-        return hash(ids.to("cpu", torch.int32, copy=True).numpy().tobytes())
-    floats = [tensor for tensor in tensors.values() if tensor.is_floating_point() and tensor.numel()]
-    if not floats:
-        return None
-    largest = max(floats, key=torch.numel).detach()
-    positions = torch.arange(
-        0, largest.numel(), largest.numel() // _FINGERPRINT_VALUES + 1, device=largest.device
-    )
-    return hash((largest.shape, *largest.take(positions).bfloat16().tolist()))

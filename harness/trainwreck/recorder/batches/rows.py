@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from threading import Thread
-from typing import Any
 
 import numpy as np
 
 from trainwreck.recorder.batches.draws import Draw
 from trainwreck.recorder.batches.row_index import RowIndex, Span, Tokens
-from trainwreck.recorder.integrations.trl.source import Source
 
 INDEX_PATIENCE_SECONDS = 2.0  # how long the first step waits for the index; later steps do not
 
@@ -32,7 +30,7 @@ class DrawnRows:
 
 
 class MatchedRows:
-    """trl moved the rows about, so they are found by their tokens."""
+    """The trainer moved the rows about, so they are found by their tokens."""
 
     def __init__(self, chunks: Iterator[tuple[Tokens, Tokens]], packing: str | None, paired: bool) -> None:
         self._packing, self._paired = packing, paired
@@ -80,27 +78,3 @@ Rows = DrawnRows | MatchedRows | UnknownRows
 
 def unknown_rows(documents: Sequence[Tokens], why: str) -> list[list[Span]]:
     return [[Span(0, len(tokens), None, why)] for tokens in documents]
-
-
-def rows_for(trainer: Any, source: Source | None, tokenizer: Any, paired: bool) -> Rows:
-    """Choose how to find the rows of a trainer's batches."""
-    arguments, prepared = trainer.args, trainer.train_dataset
-    # Before trl had strategies, it packed as `wrapped` does.
-    packing = (
-        getattr(arguments, "packing_strategy", "wrapped") if getattr(arguments, "packing", False) else None
-    )
-    separator = getattr(tokenizer, "eos_token_id", None) if packing == "wrapped" else None
-    if not hasattr(source.dataset if source else prepared, "__len__"):
-        return UnknownRows("the data is streamed, so it has no row numbers", separator)
-    moved = (
-        packing
-        or getattr(arguments, "shuffle_dataset", False)
-        or (source and len(source.dataset) != len(prepared))
-    )
-    if not moved or not hasattr(trainer, "_prepare_dataset"):
-        return DrawnRows(paired)
-    if source is None:
-        why = "the rows were rearranged before watching began: pass data=your_dataset to trainwreck.watch"
-        return UnknownRows(why, separator)
-    chunks = source.token_chunks(tokenizer, getattr(arguments, "dataset_text_field", None) or "text")
-    return MatchedRows(chunks, packing, paired)

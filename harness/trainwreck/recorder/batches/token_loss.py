@@ -1,18 +1,27 @@
-"""Each token's loss, taken from what the forward pass already computed wherever that is possible."""
+"""Each token's loss, taken from what the forward pass already computed wherever that is possible.
 
-from collections.abc import Mapping
+Each reader sets its tensors aside, and returns what lays them over the batch once they are on the host.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from trainwreck.recorder import saved_tensors
 from trainwreck.recorder.batches.batch import IGNORED, Batch
-from trainwreck.recorder.batches.tensors import to_host
-from trainwreck.recorder.graph import nodes_below
+from trainwreck.recorder.batches.tensors import Fed, token_ids
+from trainwreck.recorder.graph import ignored_index, nodes_below
+from trainwreck.recorder.transfer import Fetched, fetch
+
+Reading = Callable[[Batch], object]
 
 _SEARCHED_NODES = 48
 _LOGITS_AT_ONCE = 2**24
+_MIN_PARTS = 8  # so that a part's copies are smaller than the gradient of the logits, which is still to come
 
 
 def mark_supervised(batch: Batch, causal: bool) -> None:
@@ -24,103 +33,102 @@ def mark_supervised(batch: Batch, causal: bool) -> None:
             batch.supervised[:, :1] = False
 
 
-def from_log_probs(batch: Batch, outputs: Mapping[str, Any]) -> bool:
-    """trl's fused head returns each next token's log-probability, and builds no logits."""
-    if "log_probs" not in outputs or "label_mask" not in outputs:
-        return False
-    width = batch.ids.shape[1] - 1  # prompt tuning puts virtual tokens in front
-    losses, counted = -to_host(outputs["log_probs"])[:, -width:], to_host(outputs["label_mask"])[:, -width:]
-    return _set_shifted(batch, losses, counted)
+def from_log_probs(fed: Fed, outputs: Mapping[str, Any]) -> Reading | None:
+    """A fused head may return each next token's log-probability, and build no logits."""
+    if "log_probs" not in outputs or "label_mask" not in outputs or fed.ids is None:
+        return None
+    width = fed.shape[1] - 1  # prompt tuning puts virtual tokens in front
+    log_probs, counted = fetch(outputs["log_probs"]), fetch(outputs["label_mask"])
+    return lambda batch: _set_shifted(batch, -log_probs.value[:, -width:], counted.value[:, -width:])
 
 
-def from_graph(batch: Batch, loss: Any) -> bool:
+def from_graph(fed: Fed, loss: Any) -> Reading | None:
     """A cross-entropy's autograd node holds the log-probabilities and targets, and a DPO loss's its margins."""
     sigmoids = []
     for node in nodes_below(loss, _SEARCHED_NODES):
         name = node.name()
-        if name.startswith("NllLoss") and _plainly_saved(node._raw_saved_self):
-            log_probs, targets = node._saved_self.detach(), node._saved_target
-            ignored = node._saved_ignore_index
-            counted = targets != (ignored - 2**64 if ignored >= 2**63 else ignored)
-            if log_probs.ndim > 1:
-                losses = -log_probs.gather(1, (targets * counted).unsqueeze(1))
-                if _align(batch, to_host(losses).ravel(), to_host(targets).ravel(), to_host(counted).ravel()):
-                    return True
-        elif name.startswith("LogSigmoid") and _plainly_saved(node._raw_saved_self):
+        if name.startswith("NllLoss") and (targets := saved_tensors.read(node, "target")) is not None:
+            log_probs = saved_tensors.read(node, "self")
+            if log_probs is not None and log_probs.ndim > 1 and _fits(fed, targets.numel()):
+                ignored = ignored_index(node)
+                picked = log_probs.detach().gather(1, targets.clamp(0, log_probs.shape[1] - 1).unsqueeze(1))
+                return partial(_align, fetch(picked, is_ours=True), fetch(targets), ignored)
+        elif name.startswith("LogSigmoid"):
             sigmoids.append(node)
-    if sigmoids:
-        # With label smoothing, a second one has the margins turned round.
-        margins = to_host(min(sigmoids, key=lambda node: node._sequence_nr())._saved_self).ravel()
-        if 2 * len(margins) == len(batch.ids):
-            batch.sequence_loss = np.tile(np.logaddexp(0, -margins), 2)
-            return True
-    return False
+    # With label smoothing, a second one has the margins turned round.
+    first = min(sigmoids, key=lambda node: node._sequence_nr(), default=None)
+    margins = saved_tensors.read(first, "self") if first else None
+    if margins is not None and 2 * margins.numel() == fed.shape[0]:
+        return partial(_set_pairs, fetch(margins))
+    return None
 
 
-def from_logits(batch: Batch, logits: Any, causal: bool) -> bool:
+def from_logits(fed: Fed, given: Mapping[str, Any], labels: Any, logits: Any, causal: bool) -> Reading | None:
     """The costly way, for a loss that is compiled, smoothed or gathered from several devices."""
-    labels = batch.labels
-    if labels is None or logits is None or tuple(logits.shape[:-1]) != labels.shape:
-        return False
-    # Labels that repeat the inputs can only be meant for the next position.
     if (
-        not batch.has_target
-        and labels.shape == batch.ids.shape
-        and (causal or _repeat_the_inputs(batch, labels))
+        labels is None
+        or logits is None
+        or logits.shape[:-1] != labels.shape
+        or not _fits(fed, labels.numel())
     ):
-        labels = np.pad(labels[:, 1:], ((0, 0), (0, 1)), constant_values=IGNORED)
-    targets = torch.from_numpy(labels.ravel()).to(logits.device, torch.int64)
-    rows = max(_LOGITS_AT_ONCE // logits.shape[-1], 1)
-    parts = zip(logits.detach().flatten(0, -2).split(rows), targets.split(rows), strict=True)
-    losses = [
-        torch.nn.functional.cross_entropy(part.float(), wanted, reduction="none") for part, wanted in parts
-    ]
-    return _align(batch, to_host(torch.cat(losses)), labels.ravel(), labels.ravel() != IGNORED)
+        return None
+    labels, ids = labels.to(logits.device, torch.int64, non_blocking=True), token_ids(given)
+    if ids is not None and ids.shape == labels.shape:
+        shifted = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
+        # Labels that repeat the inputs can only be meant for the next position.
+        repeated = ((labels == ids.to(labels.device, non_blocking=True)) | (labels == IGNORED)).all()
+        labels = shifted if causal else torch.where(repeated, shifted, labels)
+    targets, classes = labels.flatten(), logits.shape[-1]
+    rows = max(min(_LOGITS_AT_ONCE // classes, len(targets) // _MIN_PARTS), 1)
+    # A target that is out of range would stop the whole device.
+    parts = zip(
+        logits.detach().flatten(0, -2).split(rows), targets.clamp(0, classes - 1).split(rows), strict=True
+    )
+    picked = [part.float().log_softmax(1).gather(1, wanted[:, None]) for part, wanted in parts]
+    return partial(_align, fetch(torch.cat(picked), is_ours=True), fetch(targets), IGNORED)
 
 
-def _repeat_the_inputs(batch: Batch, labels: NDArray[Any]) -> bool:
-    return bool(np.all((labels == batch.ids) | (labels == IGNORED)))
+def _fits(fed: Fed, losses: int) -> bool:
+    """Whether there is one for each sequence, or for each of its positions."""
+    width, rest = divmod(losses, fed.shape[0])
+    widths = {1, *((fed.shape[1], fed.shape[1] - 1) if fed.ids else ())}
+    if fed.labels is not None:
+        widths.add(fed.labels.shape[-1])
+    return not rest and width in widths
 
 
-def _plainly_saved(saved: Any) -> bool:
-    """Reading a checkpointed or offloaded tensor would recompute it, or use it up."""
-    return getattr(saved, "unpack_hook", None) is None
+def _set_pairs(margins: Fetched, batch: Batch) -> None:
+    batch.sequence_loss = np.tile(np.logaddexp(0, -margins.value.ravel()), 2)
 
 
-def _align(batch: Batch, losses: NDArray[Any], targets: NDArray[Any], counted: NDArray[Any]) -> bool:
+def _align(log_probs: Fetched, fetched_targets: Fetched, ignored: int, batch: Batch) -> None:
     """Lay a flat list of losses over the batch, each on the token that was predicted."""
     sequences = len(batch.ids)
-    if len(losses) % sequences:
-        return False
-    losses, targets, counted = (array.reshape(sequences, -1) for array in (losses, targets, counted))
+    losses, targets = -log_probs.value.reshape(sequences, -1), fetched_targets.value.reshape(sequences, -1)
+    counted = targets != ignored
     wanted = batch.labels if batch.has_target and batch.labels is not None else batch.ids
     if losses.shape == wanted.shape:
         if not batch.has_target and _predicts_next(batch, targets, counted):
-            return _set_shifted(batch, losses[:, :-1], counted[:, :-1])
-        batch.token_loss, batch.supervised = losses, counted
-        return True
-    if losses.shape[1] == 1:
-        batch.sequence_loss = np.where(counted, losses, 0).ravel()
-        return True
-    return not batch.has_target and _set_shifted(batch, losses, counted)
+            _set_shifted(batch, losses[:, :-1], counted[:, :-1])
+        else:
+            batch.token_loss, batch.supervised = losses, counted
+    elif losses.shape[1] == 1:
+        batch.sequence_loss, batch.classes = np.where(counted, losses, 0).ravel(), targets.ravel()
+    elif not batch.has_target:
+        _set_shifted(batch, losses, counted)
 
 
 def _predicts_next(batch: Batch, targets: NDArray[Any], counted: NDArray[Any]) -> bool:
-    if (
-        batch.labels is not None
-        and batch.labels.ndim == 2
-        and np.array_equal(targets[:, :-1], batch.labels[:, 1:])
-    ):
+    labels = batch.labels
+    if labels is not None and labels.shape == targets.shape and (targets[:, :-1] == labels[:, 1:]).all():
         return True
     return bool(np.all((targets[:, :-1] == batch.ids[:, 1:]) | ~counted[:, :-1]))
 
 
-def _set_shifted(batch: Batch, losses: NDArray[Any], counted: NDArray[Any]) -> bool:
-    if losses.shape != (len(batch.ids), batch.ids.shape[1] - 1):
-        return False
-    batch.token_loss, batch.supervised = (
-        np.zeros(batch.ids.shape, np.float32),
-        np.zeros(batch.ids.shape, bool),
-    )
-    batch.token_loss[:, 1:], batch.supervised[:, 1:] = losses, counted
-    return True
+def _set_shifted(batch: Batch, losses: NDArray[Any], counted: NDArray[Any]) -> None:
+    if losses.shape == (len(batch.ids), batch.ids.shape[1] - 1):
+        batch.token_loss, batch.supervised = (
+            np.zeros(batch.ids.shape, np.float32),
+            np.zeros(batch.ids.shape, bool),
+        )
+        batch.token_loss[:, 1:], batch.supervised[:, 1:] = losses, counted

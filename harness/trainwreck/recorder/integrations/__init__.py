@@ -1,1 +1,1 @@
-"""Where the recorder listens: one module for each library or kind of call."""
+"""One module or package for each library, and the only place that names it."""

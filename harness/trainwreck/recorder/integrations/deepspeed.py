@@ -1,29 +1,50 @@
-"""Hears a DeepSpeed engine, whose inner optimizer holds flat partitions and may step more than once."""
+"""DeepSpeed, whose engine keeps the gradients in flat partitions, and whose inner optimizer may step more than once."""
 
-from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 from trainwreck.recorder.integrations.pytorch.steps import backward_pass, update
-from trainwreck.recorder.patching import around
+from trainwreck.recorder.libraries import Library
+from trainwreck.recorder.patching import Arguments, Listening
 from trainwreck.recorder.recorder import Recorder
+from trainwreck.recorder.transfer import fetch
 
 
-def tap_deepspeed(module: ModuleType) -> None:
-    around(module.DeepSpeedEngine, "backward", _backward)
-    around(module.DeepSpeedEngine, "step", _step)
+class DeepSpeed(Library):
+    wrappers: ClassVar = {"DeepSpeedEngine": "module"}
+    rank_wrappers = ("DeepSpeedEngine",)
+
+    def whole_size(self, weight: Any) -> int | None:
+        return getattr(weight, "ds_numel", None)
 
 
-def _backward(
-    recorder: Recorder, original: Callable[..., Any], engine: Any, loss: Any, *args: Any, **kwargs: Any
-) -> Any:
-    recorder.window.engine = engine
-    weight = 1 / engine.gradient_accumulation_steps() if kwargs.get("scale_wrt_gas", True) else 1.0
-    return backward_pass(recorder, loss, lambda: original(engine, loss, *args, **kwargs), weight)
+class _Engine:
+    name = "DeepSpeed"
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+
+    def figures(self) -> dict[str, Any]:
+        engine, norm = self._engine, self._engine.get_global_grad_norm()
+        norm = None if norm is None else float(fetch(norm))
+        figures: dict[str, Any] = {"grad_norm": None if norm is None or norm < 0 else norm}
+        if engine.fp16_enabled():
+            figures |= {
+                "loss_scale": float(engine.optimizer.cur_scale),
+                "skipped": bool(engine.optimizer.overflow),
+            }
+        return figures
 
 
-def _step(recorder: Recorder, original: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any) -> Any:
-    if not engine.is_gradient_accumulation_boundary():
-        return original(engine, *args, **kwargs)
-    recorder.window.engine = engine
-    return update(recorder, engine.optimizer, lambda: original(engine, *args, **kwargs))
+def backward(recorder: Recorder, call: Arguments) -> Listening:
+    engine = call.args[0]
+    recorder.loop.window.engine = _Engine(engine)
+    weight = 1 / engine.gradient_accumulation_steps() if call.kwargs.get("scale_wrt_gas", True) else 1.0
+    # Its decorator hides the signature.
+    return backward_pass(recorder, call.args[1] if len(call.args) > 1 else call.kwargs["loss"], weight)
+
+
+def step(recorder: Recorder, call: Arguments) -> Listening:
+    engine = call.args[0]
+    if engine.is_gradient_accumulation_boundary():
+        recorder.loop.window.engine = _Engine(engine)
+        yield from update(recorder, engine.optimizer)

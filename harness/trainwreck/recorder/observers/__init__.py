@@ -1,1 +1,1 @@
-"""Gathers the evidence for the cause detectors, with one package for each stage of a run."""
+"""Gathers the evidence for the cause detectors, from any model in any loop."""

@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-if TYPE_CHECKING:
-    from trainwreck.recorder.calls import Call
-    from trainwreck.recorder.training import Training
-    from trainwreck.recorder.window import Window
+from trainwreck.recorder.calls import Call
+from trainwreck.recorder.guard import CannotSee
+from trainwreck.recorder.training import Training
+from trainwreck.recorder.window import MicroBatch, Window
 
 
 class Observer:
     """Follows one run on one rank, and writes events with `run.note`. Override the moments that matter.
 
     A fault in an observer switches it off, and becomes the blind spot `part`. Raise CannotSee for a known limit.
-    The recorder hears no forward or backward pass that an observer makes.
+    Until `after_read`, a step's tensors may be on a GPU: `fetch` what you need, and take its `value` from then on.
     """
 
     part: ClassVar[str]
+    needs_optimizer: ClassVar[bool] = False  # otherwise `before_update` may be given None
 
-    def __init__(self, run: "Training") -> None:
+    def __init__(self, run: Training) -> None:
         self.run = run
         self.wakes_at: float = 0
 
@@ -30,22 +31,22 @@ class Observer:
     def begin(self) -> None:
         """`run.subject` and `run.tokenizer` are known. In a plain loop that is after the first forward pass."""
 
-    def before_forward(self, window: "Window", call: "Call") -> None:
+    def before_forward(self, window: Window, call: Call) -> None:
         """Any outermost call with gradients enabled. It may never be trained on."""
 
-    def after_forward(self, window: "Window", call: "Call", outputs: Mapping[str, Any]) -> None:
+    def after_forward(self, window: Window, call: Call, outputs: Mapping[str, Any]) -> None:
         """Only where an output has a gradient."""
 
-    def before_backward(self, window: "Window", calls: list["Call"], loss: Any) -> None:
-        """The last moment at which the calls have their `batch`. `window.micro_batches[-1]` is this pass."""
+    def before_backward(self, window: Window, calls: list[Call], loss: Any) -> None:
+        """The loss still has its graph. `window.micro_batches[-1]` is this pass."""
 
-    def after_backward(self, window: "Window") -> None:
-        """The graph is freed, so a replay here does not raise the run's peak memory."""
+    def after_read(self, window: Window, micro: MicroBatch) -> None:
+        """Once for each backward pass, just before the update. Its calls now have their `batch` and `draw`."""
 
-    def before_update(self, window: "Window", optimizer: Any) -> None:
+    def before_update(self, window: Window, optimizer: Any) -> None:
         """The gradients are as the optimizer gets them, but for a GradScaler that has yet to unscale."""
 
-    def after_update(self, window: "Window") -> None:
+    def after_update(self, window: Window) -> None:
         """`run.next_step` and `run.nth_step` are still this step's. The gradients may be gone."""
 
     def end(self) -> None:
@@ -56,7 +57,7 @@ _MOMENTS = [name for name in vars(Observer) if name.startswith(("before_", "afte
 
 
 class Observers:
-    def __init__(self, run: "Training", kinds: Iterable[type[Observer]]) -> None:
+    def __init__(self, run: Training, kinds: Iterable[type[Observer]]) -> None:
         self._run = run
         self._all = [observer for kind in kinds if (observer := run.guard(kind.part, kind, run))]
         self._awake: list[Observer] = []
@@ -74,5 +75,13 @@ class Observers:
 
     def tell(self, moment: str, *details: Any) -> None:
         for observer in self._all if moment == "end" else self._listening[moment]:
-            with self._run.unheard():
-                self._run.guard(observer.part, getattr(observer, moment), *details)
+            self._run.guard(observer.part, getattr(observer, moment), *details)
+            if observer.part in self._run.guard.blind_spots and observer.wakes_at < math.inf:
+                observer.sleep_until()
+                observer.end()  # so that it takes its hooks off
+
+    def do_without_an_optimizer(self) -> None:
+        for observer in self._all:
+            if observer.needs_optimizer:
+                why = "the weights are not updated by the `step` of a torch.optim optimizer"
+                self._run.guard.give_up(observer.part, CannotSee(why))

@@ -1,48 +1,183 @@
-"""Computes a step's gradient a second time, to compare with the one that the optimizer is given."""
+"""Follows a sample of the gradient from the backward passes that compute it to the optimizer that is given it.
+
+Hooks on a few weights read the real backward passes, so nothing has to be reproduced and no memory is needed.
+"""
 
 import math
+import weakref
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch.utils.hooks import unserializable_hook
 
-from trainwreck.recorder.batches.tensors import named_tensors
+from trainwreck.recorder import listening
 from trainwreck.recorder.calls import Call
+from trainwreck.recorder.guard import CannotSee
 from trainwreck.recorder.measures import SKETCHED_VALUES, sketch, spread_out
-from trainwreck.recorder.probes.replay import pieces, run_again, sandbox
-from trainwreck.recorder.subject import Subject, unwrap
+from trainwreck.recorder.observers.base import Observer
+from trainwreck.recorder.probes.gradient_replay import PROBES_ARE_OFF, Replays, values_of
+from trainwreck.recorder.subject import weights_in
+from trainwreck.recorder.training import Training
+from trainwreck.recorder.transfer import Fetched
+from trainwreck.recorder.window import Window
 from trainwreck.run.events.probes import GradientSample
 from trainwreck.run.format import pack
 
 # Step 2 is the first at which LoRA's A has a gradient, and at which one that was never zeroed shows.
 FIRST_STEPS = (2, 8)
 INTERVAL = 256
-MAX_TENSOR_ELEMENTS = 2**26
-MAX_COTANGENT_BYTES = 2**28
+MAX_PASSES = 1024
 SAME_DIRECTION = 1 - 1e-9  # a squared cosine
-SAME_OUTPUT = 1e-3  # relative
 
 
-class Schedule:
-    """Ranks must probe the same steps, so the plan depends on the step and on the gradient that they share."""
+@dataclass(frozen=True)
+class _Addition:
+    """One backward pass's part in one weight's `.grad`."""
 
-    def __init__(self) -> None:
-        self.repeated_at: int | None = None  # the step that asked for the coming probe
-        self._last_gradient: Any = None
-        self._asked_at = 0
-        self._pause = 4
+    before: Fetched | None
+    gradient: Fetched | None
+    after: Fetched | None
 
-    def due(self, nth_step: int) -> bool:
-        return nth_step in FIRST_STEPS or nth_step % INTERVAL == 0 or nth_step == self._asked_at
 
-    def observe(self, nth_step: int, step: int, subject: Subject) -> None:
+class _Tap:
+    def __init__(self, name: str, weight: Any, run: Training) -> None:
+        self.name, self.weight = name, weakref.ref(weight)
+        self.additions: list[_Addition] = []
+        self._arriving: tuple[Fetched | None, Fetched | None] | None = None
+
+        def guarded(listener: Any) -> Any:
+            @unserializable_hook
+            @torch._disable_dynamo
+            def hook(tensor: Any) -> None:
+                if len(self.additions) < MAX_PASSES and not listening.is_capturing():
+                    run.guard(GradientCheck.part, listener, tensor)
+
+            return hook
+
+        self.handles = [
+            weight.register_hook(guarded(self._arrives)),
+            weight.register_post_accumulate_grad_hook(guarded(self._was_added)),
+        ]
+        for hooks in (weight._backward_hooks, weight._post_accumulate_grad_hooks):
+            for key in list(hooks)[
+                :-1
+            ]:  # ours go first, to see the gradient before the script's hooks change it
+                hooks[key] = hooks.pop(key)
+
+    def _arrives(self, gradient: Any) -> None:
+        """Also under `torch.autograd.grad`, which adds nothing to `.grad`."""
+        self._arriving = _sample(getattr(self.weight(), "grad", None)), _sample(gradient)
+
+    def _was_added(self, weight: Any) -> None:
+        if self._arriving is not None:
+            self.additions.append(_Addition(*self._arriving, _sample(weight.grad)))
+        self._arriving = None
+
+    def totals(self) -> NDArray[Any]:
+        """Since `.grad` was last zeroed: what it held already, what was computed, and what rounding added."""
+        totals = np.zeros((3, SKETCHED_VALUES))
+        for position, addition in enumerate(self.additions):
+            before, gradient, after = map(values_of, (addition.before, addition.gradient, addition.after))
+            if not position or not before.any():
+                totals[:] = before, np.zeros_like(before), np.zeros_like(before)
+            totals[1] += gradient
+            totals[2] += (
+                0 if len(getattr(self.weight(), "_backward_hooks", None) or ()) else after - before - gradient
+            )
+        return totals
+
+
+def _sample(gradient: Any) -> Fetched | None:
+    return None if gradient is None or gradient.is_sparse else sketch([gradient])
+
+
+class GradientCheck(Observer):
+    """Writes `GradientSample` at a few steps. Ranks choose the same ones, by the gradient that they share."""
+
+    part = "gradient-probe"
+
+    def __init__(self, run: Training) -> None:
+        super().__init__(run)
+        self._taps: list[_Tap] = []
+        self._replays = Replays(run)
+        self._held: set[int] | None = None
+        self._latest: Fetched | None = None
+        self._last_gradient: NDArray[Any] | None = None
+        self._repeated_at: int | None = None  # the step that asked for the coming probe
+        self._asked_at, self._pause = 0, 4
+
+    def before_forward(self, window: Window, call: Call) -> None:
+        if self._taps and not window.backward_passes and len(window.open_calls) == 1:
+            self.run.guard(Replays.part, self._replays.run_ahead, call, [tap.weight() for tap in self._taps])
+
+    def after_forward(self, window: Window, call: Call, outputs: Mapping[str, Any]) -> None:
+        self._replays.hear_outputs(call, outputs)
+
+    def before_update(self, window: Window, optimizer: Any) -> None:
+        subject = self.run.subject
+        if not self.run.options.probes:
+            raise PROBES_ARE_OFF
+        if window.engine is not None:
+            raise CannotSee(f"{window.engine.name} keeps the gradients in flat partitions")
+        if subject is not None and subject.sharded:
+            raise CannotSee("the weights are sharded, and no rank holds a whole gradient")
+        if self._held is None and optimizer is not None:
+            self._held = set(map(id, weights_in(optimizer)))
+        if taps := self._taps:
+            self.end()
+            with np.errstate(invalid="ignore", over="ignore"):
+                self.run.note(self._sample_of(taps, updated=optimizer is None))
+                first = [values_of(tap.additions[0].gradient if tap.additions else None) for tap in taps]
+                self.run.guard(Replays.part, self._replays.compare, window, [tap.name for tap in taps], first)
+        self._latest = _sample(getattr(subject and subject.middle_weight(), "grad", None))
+
+    def _sample_of(self, taps: list[_Tap], updated: bool) -> GradientSample:
+        if not any(tap.additions for tap in taps):
+            return GradientSample(
+                gave_up="no backward pass added to the `.grad` of the weights that were followed"
+            )
+        if updated:  # and `.grad` may be zero again
+            applied = [tap.additions[-1].after if tap.additions else None for tap in taps]
+        else:
+            applied = [_sample(getattr(tap.weight(), "grad", None)) for tap in taps]
+        left_over, computed, rounding = np.stack([tap.totals() for tap in taps], axis=1).astype("<f4")
+        return GradientSample(
+            repeated_at=self._repeated_at,
+            tensors=[tap.name for tap in taps],
+            applied=pack(np.array(list(map(values_of, applied)), "<f4")),
+            computed=pack(computed),
+            left_over=pack(left_over),
+            rounding=pack(rounding),
+        )
+
+    def after_update(self, window: Window) -> None:
+        following = self.run.nth_step + 1
+        self._look_for_a_repeat()
+        self._replays.learn_from(window)
+        due = (
+            following in (*FIRST_STEPS, self._asked_at)
+            or following % INTERVAL == 0
+            or self._replays.is_suspicious
+        )
+        if due and self.run.subject is not None:
+            usable = [(name, weight) for name, weight in self.run.subject.trainable() if weight.numel()]
+            usable = [
+                (name, weight)
+                for name, weight in usable
+                if weight.requires_grad and weight.is_floating_point()
+            ]
+            own = [(name, weight) for name, weight in usable if id(weight) in (self._held or ())]
+            self._taps = [_Tap(name, weight, self.run) for name, weight in spread_out(own or usable)]
+
+    def _look_for_a_repeat(self) -> None:
         """A new batch never gives the same gradient as the last one, so that asks for a probe."""
-        gradient = getattr(subject.middle_weight(), "grad", None)
-        if gradient is None or gradient.is_sparse or subject.sharded:
-            return
-        values, last = sketch([gradient])[0], self._last_gradient
-        self._last_gradient, self.repeated_at = values, None
+        last, self._repeated_at = self._last_gradient, None
+        values = self._last_gradient = values_of(self._latest)
+        nth_step = self.run.nth_step
         if (
             last is None
             or nth_step < self._asked_at + self._pause
@@ -50,83 +185,10 @@ class Schedule:
         ):
             return
         if (values @ last) ** 2 > SAME_DIRECTION * square * (last @ last):
-            self.repeated_at, self._asked_at, self._pause = step, nth_step + 1, self._pause * 4
+            self._repeated_at, self._asked_at, self._pause = self.run.next_step, nth_step + 1, self._pause * 4
 
-
-class GradientProbe:
-    """Lives for one step. A step that it cannot reproduce faithfully gives a reason and no comparison."""
-
-    def __init__(self, repeated_at: int | None) -> None:
-        self._repeated_at = repeated_at
-        self.gave_up: str | None = None
-        self._chosen: list[tuple[str, Any]] = []
-        self._recomputed: Any = 0.0
-
-    def watch_outputs(self, call: Call, outputs: Mapping[str, Any]) -> None:
-        for name, tensor in outputs.items():
-            if tensor.grad_fn is not None and tensor.nbytes <= MAX_COTANGENT_BYTES:
-                call.checksums[name] = _checksum(tensor)
-                tensor.register_hook(lambda gradient, name=name: _keep_cotangent(call, name, gradient))
-
-    def before_backward(self, subject: Subject) -> None:
-        if not self._chosen:
-            self._chosen = spread_out(
-                [(n, w) for n, w in subject.trainable() if 0 < w.numel() <= MAX_TENSOR_ELEMENTS]
-            )
-        if all(weight.grad is None for _, weight in self._chosen):
-            self._recomputed = 0.0  # the loop threw away its earlier backward passes
-
-    def recompute(self, calls: list[Call]) -> None:
-        if (
-            not calls
-            or not self._chosen
-            or any(call.cotangent is None or call.inputs is None for call in calls)
-        ):
-            self.gave_up = "the loss is not computed from one output of a call that can be repeated"
-        for call in calls:
-            if not self.gave_up:
-                self._recompute(call)
-            call.cotangent = None
-
-    def _recompute(self, call: Call) -> None:
-        assert call.inputs is not None and call.loss_output is not None
-        module, checksum = call.module(), 0.0
-        shares = pieces(module, call.inputs)
-        cotangents = call.cotangent.chunk(len(shares)) if len(shares) > 1 else [call.cotangent]
-        with sandbox(unwrap(module)[0], {id(weight) for _, weight in self._chosen}) as aliases:
-            for inputs, cotangent in zip(shares, cotangents, strict=True):
-                output = named_tensors(run_again(module, inputs))[call.loss_output]
-                checksum += _checksum(output)
-                if output.requires_grad:
-                    output.backward(cotangent.to(output.dtype).reshape(output.shape))
-            gradients = [getattr(aliases.get(id(weight)), "grad", None) for _, weight in self._chosen]
-        self._recomputed = self._recomputed + _sketch_all(gradients)
-        if not math.isclose(checksum, call.checksums[call.loss_output], rel_tol=SAME_OUTPUT):
-            self.gave_up = "running the batch again did not give the same output"
-
-    def result(self) -> GradientSample:
-        """Call this just before the update."""
-        if self.gave_up or np.ndim(self._recomputed) == 0:
-            return GradientSample(gave_up=self.gave_up or "no backward pass was seen")
-        return GradientSample(
-            repeated_at=self._repeated_at,
-            tensors=[name for name, _ in self._chosen],
-            recomputed=pack(self._recomputed.astype("<f4")),
-            applied=pack(_sketch_all([weight.grad for _, weight in self._chosen]).astype("<f4")),
-        )
-
-
-def _keep_cotangent(call: Call, name: str, gradient: Any) -> None:
-    if name == call.loss_output and gradient is not None:
-        call.cotangent = gradient.detach().clone()
-
-
-def _checksum(tensor: Any) -> float:
-    return torch.linalg.vector_norm(
-        tensor.detach(), 1, dtype=torch.promote_types(tensor.dtype, torch.float32)
-    ).item()
-
-
-def _sketch_all(gradients: list[Any]) -> Any:
-    missing = np.zeros(SKETCHED_VALUES)
-    return np.array([missing if grad is None or grad.is_sparse else sketch([grad])[0] for grad in gradients])
+    def end(self) -> None:
+        taps, self._taps = self._taps, []
+        for tap in taps:
+            for handle in tap.handles:
+                handle.remove()

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from trainwreck.recorder import saved_tensors
 from trainwreck.recorder.graph import nodes_below
 from trainwreck.recorder.subject import Subject, local, plain_name
 
 _NODES = 100_000
-_RAW = "_raw_saved_"
 _MAY_BE_INFINITE = ("mask", "bias", "logsumexp")
 
 
@@ -38,17 +38,11 @@ def last_sound_module(loss: Any, subject: Subject) -> str | None:
 
 def _saved_by(node: Any) -> list[Any] | None:
     """None where reading them would recompute a checkpoint."""
-    if "Checkpoint" in node.name():
+    if "Checkpoint" in node.name() or saved_tensors.has_hooks(node):
         return None
-    names = [name.removeprefix(_RAW) for name in dir(node) if name.startswith(_RAW)]
-    raw = {name: getattr(node, _RAW + name) for name in names}
-    if any(getattr(one, "unpack_hook", None) is not None for one in raw.values()):
-        return None
-    single = [name for name in names if not isinstance(raw[name], tuple)]
+    names = saved_tensors.names_saved_by(type(node))
     return [
-        getattr(node, f"_saved_{name}")
-        for name in single
-        if not any(word in name for word in _MAY_BE_INFINITE)
+        saved_tensors.read(node, name) for name in names if not any(word in name for word in _MAY_BE_INFINITE)
     ]
 
 
@@ -57,4 +51,4 @@ def _is_spoiled(value: Any) -> bool:
         return False
     value = local(value).detach()
     # FSDP frees the storage of the weights that it has sharded again. Minus infinity is a masked score.
-    return value.untyped_storage().size() > 0 and not bool((value < torch.inf).all())
+    return value.numel() > 0 and value.untyped_storage().size() > 0 and not bool(value.max() < torch.inf)

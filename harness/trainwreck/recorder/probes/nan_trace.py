@@ -10,39 +10,96 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainwreck.recorder.batches.tensors import named_tensors
-from trainwreck.recorder.calls import Call
+from trainwreck.recorder.calls import Call, Inputs
 from trainwreck.recorder.graph import nodes_below
-from trainwreck.recorder.probes.replay import pieces, run_again, sandbox
+from trainwreck.recorder.guard import CannotSee
+from trainwreck.recorder.probes import pieces
+from trainwreck.recorder.probes.memory import NoRoom
+from trainwreck.recorder.probes.replay import Sandbox, sandbox
 from trainwreck.recorder.subject import plain_name, unwrap
 from trainwreck.run.events.probes import NanOrigin
 
+MAX_PIECES = 48
 _OWNER = "trainwreck-module"
 _MODULE_NODES = 100_000
+_WIDENED_AT_ONCE = 8  # parts of a matrix product that overflowed
 # These make infinities on purpose, as masks, or leave memory as they found it.
 _FILLS = ("empty", "full", "fill", "scalar_tensor", "where", "resize", "new_")
 
 
-def trace(call: Call, backward: bool, scale: float) -> NanOrigin | None:
-    """The origin of a non-finite value in the forward pass or, if asked, in the backward pass after it."""
-    assert call.inputs is not None
-    module = call.module()
-    model = unwrap(module)[0]
-    learning = {id(weight) for weight in model.parameters()}
-    for inputs in pieces(module, call.inputs):
-        with sandbox(model, learning, all_hooks=True) as aliases:
-            with _ForwardTrace(model) as forward:
-                outputs = named_tensors(run_again(module, inputs))
-            if forward.origin:
-                return forward.origin
-            output = outputs.get(call.loss_output or "loss")
-            if backward and output is not None and (origin := _trace_backward(output, aliases, scale)):
-                return origin
-    return None
+class _Found(CannotSee):
+    """Ends a replay at once, since all that follows would only take memory."""
+
+    def __init__(self, origin: NanOrigin) -> None:
+        super().__init__("the search is over")
+        self.origin = origin
+
+
+class Search:
+    """Runs the whole batch where it fits into `budget` bytes, or else its halves, or else its first tokens.
+
+    With `spoiled`, the weights whose gradients are not finite, it searches the backward pass and not the forward.
+    """
+
+    def __init__(self, budget: int, spoiled: list[Any] | None, scale: float) -> None:
+        self.origin: NanOrigin | None = None
+        self.saw_everything = True
+        self._budget, self._scale, self._backward = budget, scale, spoiled is not None
+        # The gradient of a large weight would not fit, and the layers above it are reached without it.
+        small = [weight for weight in spoiled or () if 4 * weight.nbytes <= budget]
+        self._learning = set(map(id, small or spoiled or ()))
+
+    def trace(self, call: Call) -> None:
+        module = call.module()
+        if call.inputs is None or module is None:
+            self.saw_everything = False
+            return
+        waiting = [(share, True) for share in pieces.device_shares(module, call.inputs)]
+        for _ in range(MAX_PIECES):
+            if self.origin or not waiting:
+                return
+            inputs, is_whole = waiting.pop(0)
+            try:
+                self._trace(module, inputs, call.loss_output or "loss")
+            except _Found as found:
+                if is_whole or not _could_be_the_pieces_own(found.origin):
+                    self.origin = found.origin
+            except NoRoom:
+                waiting[:0] = [(smaller, False) for smaller in self._smaller(inputs)]
+        self.saw_everything &= not waiting
+
+    def _smaller(self, inputs: Inputs) -> list[Inputs]:
+        count, ids = pieces.row_count(inputs) or 0, pieces.ids_of(inputs)
+        if count >= (2 if ids is not None else 4):  # statistics over a batch of one may be NaN by themselves
+            return [pieces.rows(inputs, range(count // 2)), pieces.rows(inputs, range(count // 2, count))]
+        if not pieces.can_shorten(inputs) or ids.shape[1] < 4:
+            raise NoRoom
+        self.saw_everything = False
+        return [pieces.prefix(inputs, ids.shape[1] * 2 // 3)]
+
+    def _trace(self, module: Any, inputs: Inputs, loss_output: str) -> None:
+        model = unwrap(module)[0]
+        with sandbox(model, self._learning, self._budget, all_hooks=True) as box:
+            with torch.set_grad_enabled(self._backward), _ForwardTrace(model, not self._backward):
+                output = named_tensors(box.run(module, inputs)).get(loss_output)
+            if self._backward and output is not None and output.requires_grad and _is_finite(output):
+                _trace_backward(output, box, self._scale)
+            elif self._backward:
+                self.saw_everything = False
+
+
+def _could_be_the_pieces_own(origin: NanOrigin) -> bool:
+    """A piece may have no label, and then its mean loss is 0/0."""
+    return (
+        origin.stage == "forward"
+        and str(origin.operation).startswith(("nll_loss", "div", "mean"))
+        and not origin.module
+    )
 
 
 def first_bad_weight(named: list[tuple[str, Any]]) -> NanOrigin | None:
     for name, weight in named:
-        if weight.is_floating_point() and not weight.is_meta and not _is_finite(weight):
+        if _floats(weight) and not weight.is_meta and not _is_finite(weight):
             return NanOrigin(stage="update", tensor=name, dtype=_dtype_name(weight))
     return None
 
@@ -50,19 +107,20 @@ def first_bad_weight(named: list[tuple[str, Any]]) -> NanOrigin | None:
 class _ForwardTrace(TorchDispatchMode):
     """Modules tell where the trouble surfaced, since masks hold harmless infinities. Operations tell why."""
 
-    def __init__(self, model: Any) -> None:
+    supports_higher_order_operators = True
+
+    def __init__(self, model: Any, searching: bool) -> None:
+        """Unless `searching`, it only marks each autograd node with the module that made it."""
         super().__init__()
-        self.origin: NanOrigin | None = None
-        self._model = model
-        self._stack: list[
-            tuple[str, str, list[dict[str, Any]]]
-        ] = []  # name, class, and its operations that went bad
+        self._model, self._searching = model, searching
+        self._stack: list[tuple[str, str, list[dict[str, Any]]]] = []  # name, class, operations that went bad
         self._hooks = ExitStack()
 
     def __enter__(self) -> "_ForwardTrace":
         for name, module in self._model.named_modules():
-            label = plain_name(f"{name}.").rstrip(".")
-            enter = partial(self._enter_module, label)
+            if isinstance(module, torch.jit.ScriptModule):
+                continue
+            enter = partial(self._enter_module, plain_name(f"{name}.").rstrip("."))
             self._hooks.callback(module.register_forward_pre_hook(enter, with_kwargs=True).remove)
             self._hooks.callback(module.register_forward_hook(self._leave_module).remove)
         return super().__enter__()
@@ -72,32 +130,30 @@ class _ForwardTrace(TorchDispatchMode):
         super().__exit__(*error)
 
     def _enter_module(self, name: str, module: Any, args: Any, kwargs: Any) -> None:
-        tensors = _floats((args, kwargs))
         if self._stack:
-            self._own(tensors)
-            if not self.origin and args and not _all_finite(_floats(args[0])):
+            self._own(_floats((args, kwargs)))
+            if self._searching and args and not _all_finite(_floats(args[0])):
                 self._blame()
         elif bad := [
             key for key, tensor in named_tensors([*args, kwargs]).items() if _is_bad_input(key, tensor)
         ]:
-            self.origin = NanOrigin(stage="input", tensor=bad[0])
+            raise _Found(NanOrigin(stage="input", tensor=bad[0]))
         self._stack.append((name, type(module).__name__, []))
 
     def _leave_module(self, module: Any, args: Any, output: Any) -> None:
         tensors = _floats(output)
         self._own(tensors)
-        if not self.origin and not _all_finite(tensors[:1]):
-            prefix = self._stack[-1][0]
-            self.origin = first_bad_weight(list(module.named_parameters(prefix, recurse=False)))
-            if not self.origin:
-                self._blame()
+        if self._searching and not _all_finite(tensors[:1]):
+            if origin := first_bad_weight(list(module.named_parameters(self._stack[-1][0], recurse=False))):
+                raise _Found(origin)
+            self._blame()
         self._stack.pop()
 
     def _blame(self) -> None:
         name, kind, operations = self._stack[-1]
         overflows = [operation for operation in operations if "peak" in operation]
         cause = (overflows or operations or [{}])[0]
-        self.origin = NanOrigin(stage="forward", module=name, module_class=kind, **cause)
+        raise _Found(NanOrigin(stage="forward", module=name, module_class=kind, **cause))
 
     def _own(self, tensors: list[Any]) -> None:
         """Nodes that no module has claimed yet were made by the one that is running."""
@@ -108,11 +164,10 @@ class _ForwardTrace(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = op(*args, **kwargs)
+        if not self._searching or not self._stack or op.is_view:
+            return result
         name = op.overloadpacket.__name__
-        watching = (
-            self._stack and not self.origin and not op.is_view and not any(fill in name for fill in _FILLS)
-        )
-        if watching and not _all_finite(made := _floats(result)):
+        if not any(fill in name for fill in _FILLS) and not _all_finite(made := _floats(result)):
             given = [tensor for tensor in _floats((args, kwargs)) if tensor is not made[0]]
             if _all_finite(given):
                 overflow = {} if op._schema.is_mutable else _overflow(op, args, kwargs, made[0])
@@ -124,20 +179,29 @@ def _overflow(op: Any, args: Any, kwargs: Any, result: Any) -> dict[str, Any]:
     """The value that a 16-bit operation was trying to hold, if fp32 can."""
     if result.element_size() >= 4:
         return {}
-    wide_args, wide_kwargs = tree_map_only(torch.Tensor, _widen, (args, kwargs))
-    if "dtype" in wide_kwargs:
-        wide_kwargs["dtype"] = torch.float32
-    peak, limit = _floats(op(*wide_args, **wide_kwargs))[0].abs().max().item(), torch.finfo(result.dtype).max
+    if op.overloadpacket.__name__ in ("mm", "addmm"):  # a float32 copy of a whole weight may not fit
+        *bias, left, right = args
+        step = right.shape[1] // _WIDENED_AT_ONCE + 1
+        columns = [slice(start, start + step) for start in range(0, right.shape[1], step)]
+        parts = [
+            (*(one.expand_as(result)[:, part] for one in bias), left, right[:, part]) for part in columns
+        ]
+    else:
+        parts = [args]
+    peak, limit = 0.0, torch.finfo(result.dtype).max
+    for part in parts:
+        wide_args, wide_kwargs = tree_map_only(torch.Tensor, _widen, (part, kwargs))
+        if "dtype" in wide_kwargs:
+            wide_kwargs["dtype"] = torch.float32
+        peak = max(_peak(_floats(op(*wide_args, **wide_kwargs))[0]), peak)
     return {"peak": peak, "limit": limit} if math.isfinite(peak) and peak > limit else {}
 
 
-def _trace_backward(output: Any, aliases: dict[int, Any], scale: float) -> NanOrigin | None:
-    origins: list[NanOrigin] = []
-
+def _trace_backward(output: Any, box: Sandbox, scale: float) -> None:
     def check(name: str, owner: tuple[str, str], made: Any, given: Any) -> None:
-        if not origins and not _all_finite(_floats(made)) and _all_finite(_floats(given)):
+        if not _all_finite(_floats(made)) and _all_finite(_floats(given)):
             dtype = _dtype_name(next(tensor for tensor in _floats(made) if not _is_finite(tensor)))
-            origins.append(
+            raise _Found(
                 NanOrigin(
                     stage="backward", module=owner[0], module_class=owner[1], operation=name, dtype=dtype
                 )
@@ -145,13 +209,15 @@ def _trace_backward(output: Any, aliases: dict[int, Any], scale: float) -> NanOr
 
     for node in nodes_below(output, _MODULE_NODES):
         node.register_hook(partial(check, node.name(), node.metadata.get(_OWNER, ("", "the model"))))
-    for alias in aliases.values():
-        alias.register_post_accumulate_grad_hook(lambda weight: setattr(weight, "grad", None))
+    for alias in box.aliases.values():
+        if alias.requires_grad:
+            alias.register_post_accumulate_grad_hook(lambda weight: setattr(weight, "grad", None))
     # The true gradient of a loss computed outside the model is gone. Any other meets the same 0/0 or 0 * inf.
     output.backward(
-        torch.randn_like(output) / output.numel() * scale if output.ndim else torch.full_like(output, scale)
+        torch.randn_like(output).mul_(scale / output.numel())
+        if output.ndim
+        else torch.full_like(output, scale)
     )
-    return origins[0] if origins else None
 
 
 def _is_bad_input(name: str, tensor: Any) -> bool:
@@ -159,13 +225,22 @@ def _is_bad_input(name: str, tensor: Any) -> bool:
 
 
 def _floats(value: Any) -> list[Any]:
+    tensors = (leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor))
     return [
-        leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor) and leaf.is_floating_point()
+        one for one in tensors if one.is_floating_point() and one.element_size() > 1 and not one.is_sparse
     ]
 
 
+def _peak(tensor: Any) -> float:
+    """The largest magnitude, or NaN. Unlike `isfinite`, it makes no tensor of the same size."""
+    if not tensor.numel():
+        return 0.0
+    low, high = (float(end) for end in torch.aminmax(tensor.detach()))
+    return math.nan if math.isnan(low) or math.isnan(high) else max(-low, high)
+
+
 def _is_finite(tensor: Any) -> bool:
-    return bool(tensor.detach().isfinite().all())
+    return math.isfinite(_peak(tensor))
 
 
 def _all_finite(tensors: list[Any]) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from trainwreck.recorder.guard import Guard
 from trainwreck.recorder.probes.nan_graph import last_sound_module
-from trainwreck.recorder.probes.nan_trace import first_bad_weight, trace
+from trainwreck.recorder.probes.nan_trace import Search, first_bad_weight
 from trainwreck.recorder.subject import Subject, local
+from trainwreck.recorder.training import Training
 from trainwreck.recorder.window import MicroBatch, Window
 from trainwreck.run.events.probes import NanOrigin
 
@@ -19,67 +19,85 @@ HOPELESS_SCALE = 1.0
 
 
 class NanWatch:
-    def __init__(self, may_replay: bool) -> None:
-        self._may_replay = may_replay
+    def __init__(self, run: Training) -> None:
+        self._run = run
         self._traces = 0
         self._already_bad = False
         self._last_sound: str | None = None
 
     def before_backward(self, micro: MicroBatch, loss: Any, subject: Subject) -> None:
-        """The graph is gone after this."""
-        if not math.isfinite(micro.loss) and not micro.unsupervised and self._wants_a_trace():
+        """The graph is gone after this. A loss that is on a GPU is not waited for."""
+        if _is_known_to_be_bad(micro) and self._wants_a_trace():
             self._last_sound = last_sound_module(loss, subject)
 
     def _wants_a_trace(self) -> bool:
         return not self._already_bad and self._traces < MAX_TRACES
 
-    def before_update(self, window: Window, guard: Guard) -> NanOrigin | None:
-        origin = self.look(window, guard)
-        self._already_bad = bool(_bad_passes(window)) or _has_bad_gradient(window)
-        return origin
+    def is_known_to_be_bad(self, window: Window) -> bool:
+        bad_gradient = window.norms is not None and window.norms.arrived and _has_bad_gradient(window)
+        return self._wants_a_trace() and (bad_gradient or any(map(_is_known_to_be_bad, window.micro_batches)))
 
-    def look(self, window: Window, guard: Guard) -> NanOrigin | None:
-        """As soon as can be, while all that the script's modules depend on is as it was."""
+    def look(self, window: Window) -> NanOrigin | None:
+        """Before the update, while all that the script's modules depend on is as it was."""
         bad = _bad_passes(window)
         if not self._wants_a_trace() or not (bad or _has_bad_gradient(window)):
             return None
         self._already_bad = True
         self._traces += 1
+        replayed = True
         for micro in bad[:1] or window.micro_batches:
-            if origin := guard("nan-trace", self._replay, micro, not bad, window.scale):
-                return replace(origin, micro_batch=micro.index)
-        return self._without_replay(window, bad, guard)
+            search = self._run.guard("nan-trace", self._replay, window, micro, not bad)
+            if search and search.origin:
+                return replace(search.origin, micro_batch=micro.index)
+            replayed &= bool(search and search.saw_everything)
+        return self._without_replay(window, bad, replayed)
 
-    def _replay(self, micro: MicroBatch, backward: bool, scale: float) -> NanOrigin | None:
-        calls = [call for call in micro.calls if call.inputs is not None] if self._may_replay else []
-        return next(filter(None, (trace(call, backward, scale) for call in calls)), None)
+    def _replay(self, window: Window, micro: MicroBatch, backward: bool) -> Search | None:
+        run = self._run
+        if run.subject is None or not run.options.probes or not micro.calls:
+            return None
+        spoiled = set(window.norms.non_finite()) if backward and window.norms else set()
+        weights = (
+            [weight for name, weight in run.subject.trainable() if name in spoiled] if backward else None
+        )
+        search = Search(
+            run.room.budget(run.subject, micro.input_bytes, micro.gradients_were_held), weights, window.scale
+        )
+        for call in micro.calls:
+            search.trace(call)
+        return search
 
-    def _without_replay(self, window: Window, bad: list[MicroBatch], guard: Guard) -> NanOrigin:
-        calls = [call for micro in bad[:1] or window.micro_batches for call in micro.calls]
-        replayed = self._may_replay and "nan-trace" not in guard.blind_spots and all(c.inputs for c in calls)
+    def _without_replay(self, window: Window, bad: list[MicroBatch], replayed: bool) -> NanOrigin:
         if bad:
-            index = bad[0].index
+            micro = bad[0]
             if (
                 replayed
-                and calls
-                and not any(call.loss_output == "loss" for call in calls)
-                and _sound_samples(bad[0])
+                and not any(call.loss_output == "loss" for call in micro.calls)
+                and _sound_samples(micro)
             ):
-                return NanOrigin(stage="loss", micro_batch=index, replayed=replayed)
-            return NanOrigin(
-                stage="forward", micro_batch=index, replayed=replayed, after=self._last_sound or None
-            )
+                return NanOrigin(stage="loss", micro_batch=micro.index, replayed=replayed)
+            after = self._last_sound or None
+            return NanOrigin(stage="forward", micro_batch=micro.index, replayed=replayed, after=after)
         assert window.norms is not None
         # Backward runs from the last layer to the first, and spoils all that it reaches after the fault.
         return NanOrigin(stage="backward", tensor=window.norms.non_finite()[-1], replayed=replayed)
 
-    def after_update(self, subject: Subject, checksum: float | None) -> NanOrigin | None:
-        """Finite gradients went in, and a weight came out non-finite."""
+    def after_update(self, window: Window, subject: Subject, checksum: float | None) -> NanOrigin | None:
+        """For where finite gradients went in, and a weight came out non-finite."""
+        self._already_bad = bool(_bad_passes(window)) or _has_bad_gradient(window)
         if checksum is None or math.isfinite(checksum) or self._already_bad:
             return None
         self._already_bad = True
         origin = first_bad_weight([(name, local(weight)) for name, weight in subject.trainable()])
         return origin and replace(origin, seen_at_once=True)
+
+
+def _is_known_to_be_bad(micro: MicroBatch) -> bool:
+    return (
+        micro.scaled_loss is not None
+        and micro.scaled_loss.arrived
+        and not math.isfinite(float(micro.scaled_loss))
+    )
 
 
 def _bad_passes(window: Window) -> list[MicroBatch]:

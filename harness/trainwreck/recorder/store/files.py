@@ -9,7 +9,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from trainwreck.recorder.attach import warn
+from trainwreck.recorder.active import warn
 from trainwreck.recorder.options import Options
 from trainwreck.recorder.store.batches import BatchStore
 from trainwreck.run import format

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trainwreck.recorder import attach
+from trainwreck.recorder import active
 from trainwreck.recorder.brake import Brake
 from trainwreck.recorder.imports import when_imported
 
@@ -31,10 +31,10 @@ def _count_passes(stop_file: Path, torch: ModuleType) -> None:
         nonlocal passes, steps
         if current_pass() == -1:
             passes, steps = (passes + 1 if steps == Brake.steps_in_process else 1), Brake.steps_in_process
-            if passes > MOST_PASSES_WITHOUT_A_STEP and attach.current is not None:
+            if passes > MOST_PASSES_WITHOUT_A_STEP and active.recorder is not None:
                 with contextlib.suppress(OSError):
                     stop_file.write_text(NO_STEP, encoding="utf-8")
-                attach.current.stop()
+                active.recorder.stop()
         return original(*args, **kwargs)
 
     torch.autograd._engine_run_backward = run_backward

@@ -1,4 +1,4 @@
-"""What the recorder found by running a batch again."""
+"""What the recorder found by following a gradient, or by running a batch again."""
 
 import base64
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ Stage = Literal["input", "update", "forward", "loss", "backward"]
 
 @dataclass(frozen=True, kw_only=True)
 class GradientSample(Event):
-    """The same few values of some tensors' gradients, as applied and as computed a second time."""
+    """The same few values of some tensors' gradients. Each sample is packed float32, with a row for each tensor."""
 
     kind = "gradient-probe"
     parts = ("gradient-probe",)
@@ -20,16 +20,42 @@ class GradientSample(Event):
     gave_up: str | None = None  # why there is nothing to compare
     repeated_at: int | None = None  # a step whose gradient was the last one's, which asked for this probe
     tensors: list[str] = field(default_factory=list)
-    applied: str | None = None  # packed float32, a row for each tensor
-    recomputed: str | None = None
+    applied: str | None = None  # as the optimizer got it
+    computed: str | None = (
+        None  # by this rank's backward passes since `.grad` was zeroed; in format 1, by a replay
+    )
+    left_over: str | None = None  # what `.grad` held before them; not in format 1
+    rounding: str | None = None  # the error of adding them to `.grad`; not in format 1
 
     def __post_init__(self) -> None:
-        sizes = {
-            len(base64.b64decode(packed or "", validate=True)) for packed in (self.applied, self.recomputed)
-        }
-        size = sizes.pop()
-        if sizes or bool(size) != bool(self.tensors) or size % (4 * len(self.tensors) or 1):
-            raise ValueError("the values do not fill a row for each tensor")
+        later = [packed for packed in (self.left_over, self.rounding) if packed is not None]
+        _require_rows(self.tensors, [self.applied, self.computed, *later])
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientReplay(Event):
+    """A sample of one backward pass's gradient, and of the same batch's when it was run again on one device."""
+
+    kind = "gradient-replay"
+    parts = ("gradient-replay",)
+
+    tensors: list[str]
+    original: str
+    recomputed: str
+    # The probe's own noise, which is measured only after a replay has disagreed.
+    repeated: str | None = None  # once more, unchanged
+    reseeded: str | None = None  # with other dropout masks
+
+    def __post_init__(self) -> None:
+        noise = [packed for packed in (self.repeated, self.reseeded) if packed is not None]
+        _require_rows(self.tensors, [self.original, self.recomputed, *noise])
+
+
+def _require_rows(tensors: list[str], samples: list[str | None]) -> None:
+    sizes = {len(base64.b64decode(packed or "", validate=True)) for packed in samples}
+    size = sizes.pop()
+    if sizes or bool(size) != bool(tensors) or size % (4 * len(tensors) or 1):
+        raise ValueError("the values do not fill a row for each tensor")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +69,7 @@ class AttentionLeak(Event):
         "future", "other-row"
     ]  # a sequence's later tokens were changed, or the rows before a join
     leak: float  # at the positions that should not notice
-    noise: float  # in other sequences
+    noise: float  # in a repeat, and after a change that cannot matter, such as one to another sequence
     exact: bool  # false in half precision, and for quantized weights
     predicts_next: bool | None = None  # for `future`
     shown_by: ShownBy | None = None  # for `other-row`

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from trainwreck.run.recording.format1_shapes import Line, could_be_written
 
 _RENAMED = {
+    "gradient-probe": {"recomputed": "computed"},
     "nan-origin": {"pass": "stage"},
     "preference": {
         "frac_reward_zero_std": "equal_groups",

@@ -4,9 +4,9 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from trainwreck.analysis.diagnosis import Diagnosis, Unchecked, diagnose_runs
 from trainwreck.detectors import unfinished
 from trainwreck.detectors.judge import Finding, in_reading_order
-from trainwreck.analysis.diagnosis import Diagnosis, Unchecked, diagnose_runs
 from trainwreck.report.text import counted
 from trainwreck.run.model import LabelledRun
 from trainwreck.watching.trial.run import Trial

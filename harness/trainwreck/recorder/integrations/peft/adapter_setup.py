@@ -3,18 +3,16 @@
 import re
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from trainwreck.recorder.calls import Call
 from trainwreck.recorder.integrations.peft.adapters import adapter_host, base_of, belongs_to
+from trainwreck.recorder.integrations.transformers.tokenizers import vocab_size
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.origins import adapted_bases, origins
-from trainwreck.recorder.settings import vocab_size
-from trainwreck.recorder.subject import plain_name, unwrap
+from trainwreck.recorder.subject import plain_name, unwrap, weights_in
+from trainwreck.recorder.window import Window
 from trainwreck.run.events.weights import Adapter
-
-if TYPE_CHECKING:
-    from trainwreck.recorder.calls import Call
-    from trainwreck.recorder.window import Window
 
 MAX_NAMES = 8
 _PEFT_PARTS = re.compile(r"\.(base_layer|original_module|token_adapter)(?=\.)")
@@ -27,12 +25,11 @@ class AdapterSetup(Observer):
     part = "adapter"
     _called: Callable[[], Any] | None = None
 
-    def before_forward(self, window: "Window", call: "Call") -> None:
+    def before_forward(self, window: Window, call: Call) -> None:
         self._called = weakref.ref(call.module())
 
-    def before_update(self, window: "Window", optimizer: Any) -> None:
-        held = [weight for group in optimizer.param_groups for weight in group["params"]]
-        self._describe(sum(weight.requires_grad for weight in held))
+    def before_update(self, window: Window, optimizer: Any) -> None:
+        self._describe(optimizer and sum(weight.requires_grad for weight in weights_in(optimizer)))
         self.sleep_until()
 
     def end(self) -> None:

@@ -1,18 +1,15 @@
 """Hears a LoRA adapter being merged, and measures how much of it reached the weights."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import torch
 
-from trainwreck.recorder.distinct_events import note_if_new
 from trainwreck.recorder.guard import CannotSee
 from trainwreck.recorder.measures import spread_out
 from trainwreck.recorder.origins import adapted_bases
-from trainwreck.recorder.patching import around
+from trainwreck.recorder.patching import Arguments, Listening
 from trainwreck.recorder.recorder import Recorder
 from trainwreck.recorder.subject import is_sharded
 from trainwreck.run.events.weights import Merge
@@ -28,16 +25,11 @@ class _Unmerged:
     already_merged: list[str]
 
 
-def tap_merges(module: ModuleType) -> None:
-    around(module.LoraModel, "merge_and_unload", _merge)
-
-
-def _merge(recorder: Recorder, original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    before = recorder.aside("merges", _sample, tuner)
-    merged = original(tuner, *args, **kwargs)
-    if before:
+def merge(recorder: Recorder, call: Arguments) -> Listening:
+    tuner = call.args[0]
+    if before := recorder.aside("merges", _sample, tuner):
+        yield
         recorder.aside("merges", _compare, recorder, tuner, before)
-    return merged
 
 
 def _sample(tuner: Any) -> list[_Unmerged]:
@@ -109,4 +101,4 @@ def _compare(recorder: Recorder, tuner: Any, before: list[_Unmerged]) -> None:
         error=round(math.sqrt(missed / wanted), 2),
         unloaded_trained=tuner.model in adapted_bases,
     )
-    note_if_new(recorder, merge)
+    recorder.runs.note_if_new(merge)

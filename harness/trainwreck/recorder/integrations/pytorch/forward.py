@@ -1,87 +1,89 @@
-"""Hears each outermost call of a module.
-
-One global hook waits for a call, steps aside until that call returns, and comes back. So inner modules run
-at full speed, torch.compile never meets a hook inside the model, and between calls the model carries nothing
-of ours that a copy, a pickle or an export could pick up.
-"""
+"""Hears each outermost call of a module. Between calls, the model carries nothing of ours."""
 
 import functools
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
 from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_forward_pre_hook
 
-from trainwreck.recorder import attach
+from trainwreck.recorder import active, listening
+from trainwreck.recorder.calls import Call
+from trainwreck.recorder.patching import Arguments, Listening
+from trainwreck.recorder.recorder import Recorder
 
-_CALLER_DEPTH = 6  # how far above the hook `Module._call_impl` can be
-_hook: Any = None
-_switching = threading.RLock()
-
-
-def listen(on: bool) -> None:
-    global _hook
-    with _switching:
-        if on and _hook is None:
-            _hook = register_module_forward_pre_hook(_before_any_module)
-        elif not on and _hook is not None:
-            _hook.remove()
-            _hook = None
+_CALLER_DEPTH = 8  # how far above the hook `Module._call_impl` can be
 
 
-@contextmanager
-def paused() -> Iterator[None]:
-    was_on = _hook is not None
-    listen(False)
-    try:
-        yield
-    finally:
-        listen(was_on and attach.current is not None)
+def install(*_: Any) -> None:
+    listening.set_hook(_before_any_module)
+    # The hook steps aside inside a compiled model, so this warning about it does not apply.
+    warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are global hooks")
 
 
 def _before_any_module(module: Any, args: tuple[Any, ...]) -> None:
-    if not torch.compiler.is_compiling() and (module._modules or module._parameters):
+    if (
+        not torch.compiler.is_compiling()
+        and (module._modules or module._parameters)
+        and not listening.is_aside()
+    ):
         _enter(module, args)
 
 
 @torch._disable_dynamo
 def _enter(module: Any, args: tuple[Any, ...]) -> None:
-    recorder = attach.current
-    if recorder is None or not _may_follow(recorder, module):
+    recorder = active.recorder
+    if recorder is None or not _may_follow(module):
         return
-    call = _open(recorder, module, args, _keyword_arguments())
+    given, thread = (*args, recorder.guard("steps", _keyword_arguments) or {}), threading.get_ident()
+    call = _open(recorder, module, given)
 
     def leave(_module: Any, _args: Any, output: Any) -> None:
         if not torch.compiler.is_compiling():
-            _leave(handle, recorder, call, output)
+            _leave(thread, handle, recorder, call, given, output)
 
-    handle = module.register_forward_hook(leave, always_call=True)
-
-
-def _may_follow(recorder: Any, module: Any) -> bool:
-    scripted = torch.jit.is_tracing() or isinstance(module, torch.jit.ScriptModule)
-    return not scripted and recorder.owns_this_thread()
+    handle = torch.nn.Module.register_forward_hook(module, leave, always_call=True)
 
 
-def _open(recorder: Any, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    listen(False)
-    return recorder.before_forward(module, args, kwargs) if torch.is_grad_enabled() else None
+def _may_follow(module: Any) -> bool:
+    if torch._C._get_tracing_state() or isinstance(module, torch.jit.ScriptModule):
+        return False
+    return listening.follows_this_thread() and not listening.in_backward_pass()
+
+
+def _open(recorder: Recorder, module: Any, given: tuple[Any, ...]) -> Call | None:
+    listening.step_aside()
+    loop = recorder.loop
+    if loop.busy or listening.is_capturing():
+        return None
+    loop.busy = True
+    try:
+        return recorder.guard("steps", loop.before_forward, module, given[:-1], given[-1])
+    except BaseException:  # `check` has stopped the run, or the user has
+        listening.come_back()
+        raise
+    finally:
+        loop.busy = False
 
 
 @torch._disable_dynamo
-def _leave(handle: Any, recorder: Any, call: Any, output: Any) -> None:
-    # Ours is the last hook, so torch has finished with the dict even where it iterates over it directly.
-    handle.remove()
-    _close(recorder, call, output)
+def _leave(thread: int, handle: Any, recorder: Recorder, call: Call | None, given: Any, output: Any) -> None:
+    if thread == threading.get_ident():  # threads may share a module, such as a teacher
+        # Ours is the last hook, so torch has finished with the dict even where it iterates over it directly.
+        handle.remove()
+        _close(recorder, call, given, output)
 
 
-def _close(recorder: Any, call: Any, output: Any) -> None:
-    if call is not None and output is not None:
-        recorder.after_forward(call, output)
-    listen(attach.current is not None)
+def _close(recorder: Recorder, call: Call | None, given: tuple[Any, ...], output: Any) -> None:
+    if call is not None:
+        recorder.guard("steps", recorder.loop.after_forward, call, given, output)
+    listening.come_back()
+
+
+def compiled_in_place(_: Recorder, call: Arguments) -> Listening:
+    yield
+    follow_compiled(call.args[0])
 
 
 def follow_compiled(module: Any) -> None:
@@ -92,14 +94,19 @@ def follow_compiled(module: Any) -> None:
 
     @functools.wraps(compiled)
     def call_compiled(*args: Any, **kwargs: Any) -> Any:
-        recorder = attach.current
-        if torch.compiler.is_compiling() or _hook is None or not _may_follow(recorder, module):
+        recorder = active.recorder
+        if (
+            torch.compiler.is_compiling()
+            or recorder is None
+            or listening.is_aside()
+            or not _may_follow(module)
+        ):
             return compiled(*args, **kwargs)
-        call, output = _open(recorder, module, args, kwargs), None
+        call, output = _open(recorder, module, (*args, kwargs)), None
         try:
             return (output := compiled(*args, **kwargs))
         finally:
-            _close(recorder, call, output)
+            _close(recorder, call, (*args, kwargs), output)
 
     vars(call_compiled)["trainwreck_follows"] = True
     module._compiled_call_impl = call_compiled
@@ -109,7 +116,8 @@ def _keyword_arguments() -> dict[str, Any]:
     """A global pre-hook is given no keyword arguments, and a batch that runs out of memory has no 'after'."""
     frame: Any = sys._getframe(1)
     for _ in range(_CALLER_DEPTH):
-        if "forward_call" in frame.f_code.co_freevars + frame.f_code.co_varnames:
-            return frame.f_locals.get("kwargs", {})
-        frame = frame.f_back or frame
-    return {}
+        code = frame.f_code
+        if "forward_call" in code.co_freevars or "forward_call" in code.co_varnames:
+            return frame.f_locals["kwargs"]
+        frame = frame.f_back
+    raise LookupError("torch calls its forward hooks from somewhere new")

@@ -1,26 +1,16 @@
 """Hears which data set indices a DataLoader drew for each batch that it yields."""
 
-from collections.abc import Callable
-from typing import Any
-
-from torch.utils.data.dataloader import _BaseDataLoaderIter
-
-from trainwreck.recorder.patching import around
+from trainwreck.recorder import listening
+from trainwreck.recorder.patching import Arguments, Listening
 from trainwreck.recorder.recorder import Recorder
 
 
-def tap_loaders() -> None:
-    around(_BaseDataLoaderIter, "_next_index", _next_index)
-    around(_BaseDataLoaderIter, "__next__", _next_batch)
+def next_index(recorder: Recorder, call: Arguments) -> Listening:
+    indices = yield
+    recorder.runs.draws.ordered(call.args[0], indices)
 
 
-def _next_index(recorder: Recorder, original: Callable[..., Any], iterator: Any) -> Any:
-    indices = original(iterator)
-    recorder.guard("rows", recorder.draws.ordered, iterator, indices)
-    return indices
-
-
-def _next_batch(recorder: Recorder, original: Callable[..., Any], iterator: Any) -> Any:
-    batch = original(iterator)
-    recorder.guard("rows", recorder.draws.delivered, iterator, batch)
-    return batch
+def next_batch(recorder: Recorder, call: Arguments) -> Listening:
+    batch = yield
+    if not listening.is_capturing():
+        recorder.runs.draws.delivered(call.args[0], batch)

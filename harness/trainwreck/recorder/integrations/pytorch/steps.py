@@ -1,99 +1,136 @@
-"""Hears backward passes, optimizer steps and the GradScaler."""
+"""Hears backward passes, optimizer steps, schedulers and the GradScaler."""
 
-import warnings
+import functools
 from collections.abc import Callable
 from contextlib import nullcontext
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from trainwreck.recorder import attach
-from trainwreck.recorder.integrations.pytorch.forward import follow_compiled
-from trainwreck.recorder.integrations.pytorch.loaders import tap_loaders
-from trainwreck.recorder.patching import around
+from trainwreck.recorder import active, listening, origins, saved_tensors, unfollowed
+from trainwreck.recorder.patching import Arguments, Listening
 from trainwreck.recorder.recorder import Recorder
+from trainwreck.recorder.transfer import fetch
 
 
-def tap_torch(_: ModuleType) -> None:
-    around(torch.autograd, "backward", _backward)
-    around(torch.amp.GradScaler, "scale", _scale)
-    around(torch.amp.GradScaler, "step", _scaler_step)
-    around(torch.optim.Optimizer, "__init__", _optimizer_created)
-    around(torch.nn.Module, "compile", _compiled_in_place)
+def install(*_: Any) -> None:
     register_optimizer_step_pre_hook(_step_is_called)
-    register_optimizer_step_post_hook(_after_step)
-    tap_loaders()
-    # The hook steps aside inside a compiled model, so this warning about it does not apply.
-    warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are global hooks")
+    register_optimizer_step_post_hook(_step_has_returned)
 
 
-def _compiled_in_place(
-    _: Recorder, original: Callable[..., Any], module: Any, *args: Any, **kwargs: Any
-) -> None:
-    original(module, *args, **kwargs)
-    follow_compiled(module)
+def follow_saving_hooks(hooks: Any, _: str) -> None:
+    if saved_tensors.TELLS_ITS_HOOKS:
+        return
+    hooks.__enter__ = _noting(hooks.__enter__, saved_tensors.hooks_entered)
+    hooks.__exit__ = _noting(hooks.__exit__, saved_tensors.hooks_left)
 
 
-def _optimizer_created(recorder: Recorder, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-    original(*args, **kwargs)
-    recorder.optimizer_created()
+def _noting(original: Callable[..., Any], note: Callable[[], None]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def noting(*args: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            note()
+        return original(*args)
+
+    return noting
 
 
-@torch._disable_dynamo
-def _backward(recorder: Recorder, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    tensors = args[0] if args else kwargs.get("tensors")
-    loss = tensors[0] if isinstance(tensors, list | tuple) and tensors else tensors
-    return backward_pass(recorder, loss, lambda: original(*args, **kwargs))
+def optimizer_created(recorder: Recorder, call: Arguments) -> Listening:
+    yield
+    if recorder.is_free():
+        recorder.loop.optimizer_created(call.args[0])
 
 
-def backward_pass(recorder: Recorder, loss: Any, run: Callable[[], Any], weight: float = 1.0) -> Any:
-    """Run a backward pass. One inside another, from checkpointing or an engine or a probe, is not counted."""
-    if recorder.busy or not recorder.owns_this_thread():
-        return run()
-    with recorder.occupied():
-        recorder.before_backward(loss, weight)
-        result = run()
-        recorder.after_backward()
-    return result
+def scheduler_stepped(_: Recorder, call: Arguments) -> Listening:
+    origins.note_a_step_of(call.args[0])
+    yield
 
 
-@torch._disable_dynamo
-def _scale(recorder: Recorder, original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
-    if scaler.is_enabled() and not recorder.busy:
-        recorder.window.scaler = scaler
-    return original(scaler, outputs)
+def backward(recorder: Recorder, call: Arguments) -> Listening:
+    return backward_pass(recorder, _first(call["tensors"]))
 
 
-@torch._disable_dynamo
-def _scaler_step(
-    recorder: Recorder, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any
-) -> Any:
+def backward_pass(recorder: Recorder, loss: Any, weight: float = 1.0) -> Listening:
+    """One inside another, from checkpointing or an engine or a probe, is not counted."""
+    if _is_heard(recorder):
+        with recorder.occupied() as loop:
+            counts = loop.before_backward(loss, weight)
+            yield
+            if counts:
+                loop.after_backward()
+
+
+def grad(recorder: Recorder, call: Arguments) -> Listening:
+    """Counts where it does the work of `backward`. A penalty or a diagnostic keeps the graph for that."""
+    loss, weights = _first(call["outputs"]), call["inputs"]
+    weights = [weights] if isinstance(weights, torch.Tensor) else weights
+    if call["retain_graph"] or call["create_graph"] or not isinstance(weights, list | tuple) or not weights:
+        return  # and never look into an iterator, which the call needs whole
+    is_training = isinstance(loss, torch.Tensor) and all(
+        isinstance(one, torch.nn.Parameter) for one in weights
+    )
+    if is_training and loss.numel() == 1 and not listening.is_capturing() and recorder.is_free():
+        with recorder.occupied() as loop:
+            counts = loop.before_backward(loss)
+            gradients = yield
+            if counts:
+                loop.after_backward(dict(zip(map(id, weights), gradients, strict=True)))
+
+
+def _first(tensors: Any) -> Any:
+    return tensors[0] if isinstance(tensors, list | tuple) and tensors else tensors
+
+
+def _is_heard(recorder: Recorder) -> bool:
+    if not recorder.is_free():
+        return False
+    if listening.is_capturing():
+        recorder.loop.cannot_follow(unfollowed.CAPTURED)
+        return False
+    return True
+
+
+def scale(recorder: Recorder, call: Arguments) -> Listening:
+    yield
+    scaler = call.args[0]
+    if scaler.is_enabled() and recorder.is_free() and not listening.is_capturing():
+        window = recorder.loop.window
+        if window.scaler is None:
+            window.scaler, window.loss_scale = scaler, fetch(scaler._scale)  # `get_scale` would wait
+
+
+def scaler_step(recorder: Recorder, call: Arguments) -> Listening:
     """A step that the scaler skips never reaches the optimizer's own hooks."""
-    return update(recorder, optimizer, lambda: original(scaler, optimizer, *args, **kwargs))
+    return update(recorder, call["optimizer"])
 
 
-def update(recorder: Recorder, optimizer: Any, run: Callable[[], Any]) -> Any:
-    _before_step(optimizer)
-    with recorder.occupied():
-        result = run()
-    _after_step(optimizer)
-    return result
+def update(recorder: Recorder, optimizer: Any) -> Listening:
+    if _is_heard(recorder):
+        with recorder.occupied() as loop:
+            loop.before_update(optimizer)
+            yield
+            loop.after_update()
 
 
 @torch._disable_dynamo
 def _step_is_called(optimizer: Any, args: Any, kwargs: Any) -> Any:
-    """With a closure, as Lightning and L-BFGS pass, the step's passes are still to come."""
-    _before_step(optimizer)
-    recorder, closure = attach.current, args[1] if len(args) > 1 else kwargs.get("closure")
-    if recorder is None or recorder.busy or recorder.window.updating or not callable(closure):
+    """With a closure, as Lightning and L-BFGS pass, the step's last passes are still to come."""
+    recorder = active.recorder
+    if recorder is None:
+        return None
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    if not callable(closure) or not recorder.is_free() or recorder.loop.window.updating:
+        recorder.guard("steps", _before_step, recorder, optimizer)
         return None
 
-    def evaluate() -> Any:
-        with recorder.occupied() if recorder.window.updating else nullcontext():  # a line search's trials
-            loss = closure()
-        _before_step(optimizer)
+    @functools.wraps(closure)
+    def evaluate(*given: Any, **named: Any) -> Any:
+        with (
+            recorder.occupied() if recorder.loop.window.updating else nullcontext()
+        ):  # a line search's trials
+            loss = closure(*given, **named)
+        torch._disable_dynamo(recorder.guard)("steps", _before_step, recorder, optimizer)
         return loss
 
     return (
@@ -101,16 +138,22 @@ def _step_is_called(optimizer: Any, args: Any, kwargs: Any) -> Any:
     )
 
 
-@torch._disable_dynamo
-def _before_step(optimizer: Any) -> None:
-    recorder = attach.current
-    if recorder is not None and not recorder.busy:
-        with recorder.occupied():
-            recorder.before_update(optimizer)
+def _before_step(recorder: Recorder, optimizer: Any) -> None:
+    if listening.in_backward_pass():
+        recorder.runs.stepped_in_backward = True
+    elif _is_heard(recorder):
+        with recorder.occupied() as loop:
+            loop.before_update(optimizer)
 
 
 @torch._disable_dynamo
-def _after_step(optimizer: Any, *_: Any) -> None:
-    recorder = attach.current
-    if recorder is not None and not recorder.busy:
-        recorder.after_update(optimizer)
+def _step_has_returned(optimizer: Any, *_: Any) -> None:
+    if (recorder := active.recorder) is not None:
+        recorder.guard("steps", _after_step, recorder, optimizer)
+
+
+def _after_step(recorder: Recorder, optimizer: Any) -> None:
+    origins.stepped_optimizers.add(optimizer)
+    if recorder.is_free() and not listening.is_capturing():
+        with recorder.occupied() as loop:
+            loop.after_update()

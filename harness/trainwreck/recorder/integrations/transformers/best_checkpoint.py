@@ -1,5 +1,6 @@
 """How a Trainer will choose its best checkpoint."""
 
+from trainwreck.recorder.integrations.transformers.trainer import TrainerDriver
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.run.events.weights import CheckpointChoice
 
@@ -10,7 +11,7 @@ class BestCheckpoint(Observer):
     part = "best-checkpoint"
 
     def begin(self) -> None:
-        arguments = getattr(self.run.trainer, "args", None)
+        arguments = self.run.driver.arguments if isinstance(self.run.driver, TrainerDriver) else None
         if arguments is not None and arguments.metric_for_best_model:
             self.run.note(
                 CheckpointChoice(

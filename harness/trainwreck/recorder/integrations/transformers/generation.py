@@ -1,8 +1,7 @@
 """Hears `generate`, and describes its prompts and how its replies ended."""
 
 import weakref
-from collections.abc import Callable, Mapping
-from types import ModuleType
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,15 @@ import torch
 from numpy.typing import NDArray
 
 from trainwreck.recorder.batches.batch import IGNORED
-from trainwreck.recorder.distinct_events import note_if_new
 from trainwreck.recorder.integrations.transformers.stop_tokens import (
     as_ids,
     end_of_turn,
     possible_terminators,
 )
-from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for
-from trainwreck.recorder.patching import around
+from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for, vocab_size
+from trainwreck.recorder.patching import Arguments, Listening
 from trainwreck.recorder.recorder import Recorder
-from trainwreck.recorder.settings import vocab_size
-from trainwreck.recorder.subject import is_encoder_decoder
+from trainwreck.recorder.subject import traits_of
 from trainwreck.run.events.generation import Generation, SpecialToken
 
 DEFAULT_MAX_LENGTH = 20
@@ -29,19 +26,11 @@ OVERRUN_TOKENS = 2  # a template may put a newline between its terminator and a 
 _tokenizers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by model
 
 
-def tap_generation(module: ModuleType) -> None:
-    around(module.GenerationMixin, "generate", _generate)
-
-
-def _generate(recorder: Recorder, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
-    output = original(model, *args, **kwargs)
-    if not recorder.busy and not torch.compiler.is_compiling():
-        given = dict(
-            zip(("inputs", "generation_config", "logits_processor", "stopping_criteria"), args, strict=False)
-        )
-        # Not `aside`: a streaming script generates in a thread of its own, and nothing here runs a module.
-        recorder.guard("generation", _describe, recorder, model, given | kwargs, output)
-    return output
+def generate(recorder: Recorder, call: Arguments) -> Listening:
+    output = yield
+    if recorder.is_free():
+        names = ("inputs", "generation_config", "logits_processor", "stopping_criteria")
+        _describe(recorder, call.args[0], dict(zip(names, call.args[1:], strict=False)) | call.kwargs, output)
 
 
 def _describe(recorder: Recorder, model: Any, given: Mapping[str, Any], output: Any) -> None:
@@ -58,7 +47,7 @@ def _describe(recorder: Recorder, model: Any, given: Mapping[str, Any], output: 
     prompts = _integers(given["input_ids"] if given.get("input_ids") is not None else given.get("inputs"))
     labels, mask = _integers(given.get("labels")), given.get("attention_mask")
     found: dict[str, Any] = {"prompts": len(sequences if prompts is None else prompts), "stop_ids": stops}
-    if is_encoder_decoder(model):
+    if traits_of(model).encoder_decoder:
         replies = sequences[:, 1:]
     else:
         replies = sequences if prompts is None else sequences[:, prompts.shape[1] :]
@@ -78,7 +67,7 @@ def _describe(recorder: Recorder, model: Any, given: Mapping[str, Any], output: 
     }
     # Some models are made to write their stop id at the limit.
     free = replies if setting("forced_eos_token_id") is None else replies[:, :-1]
-    stopped = np.isin(free[:, 1:] if is_encoder_decoder(model) else free, stops).any(1)
+    stopped = np.isin(free[:, 1:] if traits_of(model).encoder_decoder else free, stops).any(1)
     if limit := setting("max_new_tokens"):
         at_limit = replies.shape[1] >= limit
     else:
@@ -88,7 +77,7 @@ def _describe(recorder: Recorder, model: Any, given: Mapping[str, Any], output: 
         lengths = np.isin(labels, [IGNORED, *as_ids(pad)], invert=True).sum(1)
         found["longer_references"] = int((lengths > replies.shape[1]).sum())
     found |= _overruns(_tokenizer(recorder, model), replies, stops, pad)
-    note_if_new(recorder, Generation(**found), _gist(found))
+    recorder.runs.note_if_new(Generation(**found), _gist(found))
 
 
 def _gist(found: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -125,11 +114,11 @@ def _hold_answer(prompts: NDArray[Any] | None, labels: NDArray[Any] | None) -> i
 
 
 def _tokenizer(recorder: Recorder, model: Any) -> Any:
-    run, size = recorder.last_trained(), vocab_size(model)
+    run, size = recorder.runs.last_trained(), vocab_size(model)
     if run is not None and run.tokenizer is not None and run.settings.get("vocab_size") == size:
         return run.tokenizer
     if model not in _tokenizers:  # looking for one can mean a search of the whole heap
-        _tokenizers[model] = recorder.tokenizer or tokenizer_for(recorder, size)
+        _tokenizers[model] = recorder.runs.tokenizer or tokenizer_for(recorder.runs, size)
     return _tokenizers[model]
 
 

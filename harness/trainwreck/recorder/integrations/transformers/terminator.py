@@ -1,17 +1,13 @@
 """The token that the training texts end with, beside the tokens that generation will stop on."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
 
 from trainwreck.recorder.batches.batch import Batch
 from trainwreck.recorder.integrations.transformers.stop_tokens import possible_terminators, stop_ids
 from trainwreck.recorder.observers.base import Observer
-from trainwreck.recorder.subject import is_causal
+from trainwreck.recorder.subject import traits_of
+from trainwreck.recorder.window import MicroBatch, Window
 from trainwreck.run.events.generation import SpecialToken, TextEndings
-
-if TYPE_CHECKING:
-    from trainwreck.recorder.calls import Call
-    from trainwreck.recorder.window import Window
 
 ENOUGH_TEXTS, MAX_STEPS = 8, 4
 TAIL = 3  # tokens: a template may put a newline and an end-of-sequence token after its own terminator
@@ -26,16 +22,21 @@ class Terminator(Observer):
     def begin(self) -> None:
         run = self.run
         model = run.subject and run.subject.model
-        if run.tokenizer is None or model is None or not is_causal(model) or run.settings.get("objective"):
+        if (
+            run.tokenizer is None
+            or model is None
+            or not traits_of(model).causal
+            or run.settings.get("objective")
+        ):
             self.sleep_until()
             return
         self._names, self._stops = possible_terminators(run.tokenizer), stop_ids(model)
         self._pretrained = bool(getattr(model, "name_or_path", None))
         self._texts, self._endings = 0, Counter[int]()
 
-    def before_backward(self, window: "Window", calls: list["Call"], loss: Any) -> None:
+    def after_read(self, window: Window, micro: MicroBatch) -> None:
         if self._names is not None and self._texts < ENOUGH_TEXTS:
-            for call in calls:
+            for call in micro.calls:
                 if call.batch is not None:
                     self._count(call.batch, self._names)
 
@@ -50,7 +51,7 @@ class Terminator(Observer):
                 if special and set(tail).isdisjoint(self._stops):
                     self._endings[special[-1]] += 1
 
-    def after_update(self, window: "Window") -> None:
+    def after_update(self, window: Window) -> None:
         if self._names is not None and self._texts:
             token, ended = next(iter(self._endings.most_common(1)), (None, 0))
             self.run.note(

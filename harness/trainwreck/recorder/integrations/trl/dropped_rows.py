@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainwreck.recorder.batches.batch import IGNORED
+from trainwreck.recorder.integrations.trl.driver import TrlDriver
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.run.events.data import DroppedRows
 
@@ -19,7 +20,9 @@ class DroppedRowsObserver(Observer):
 
     def begin(self) -> None:
         self.sleep_until()
-        source, trainer, settings = self.run.source, self.run.trainer, self.run.settings
+        if not isinstance(driver := self.run.driver, TrlDriver):
+            return
+        source, trainer, settings = driver.source, driver.trainer, self.run.settings
         limit = settings.get("max_length")
         if source is None or source.tokenized is None or self.run.journal.rank:
             return

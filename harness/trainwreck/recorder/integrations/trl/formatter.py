@@ -3,21 +3,32 @@
 import re
 from typing import Any
 
+from trainwreck.recorder.integrations.trl.driver import TrlDriver
 from trainwreck.recorder.integrations.trl.source import Source
-from trainwreck.recorder.probes.replay import undisturbed_generators
+from trainwreck.recorder.observers.base import Observer
+from trainwreck.recorder.probes.generators import undisturbed_generators
 from trainwreck.run.events.data import Formatter
 
 ROWS = 8
 EXAMPLE_CHARACTERS = 160
 
 
-def check_formatter(source: Source, tokenizer: Any, keep_text: bool) -> Formatter | None:
+class FormatterObserver(Observer):
+    part = "formatter"
+
+    def begin(self) -> None:
+        run = self.run
+        if isinstance(run.driver, TrlDriver) and run.driver.source is not None:
+            run.note(_compare(run.driver.source, run.tokenizer, run.options.text))
+
+
+def _compare(source: Source, tokenizer: Any, keep_text: bool) -> Formatter | None:
     if source.formatter is None or tokenizer is None or not hasattr(source.dataset, "select"):
         return None
     if "input_ids" not in source.dataset.column_names:
         return Formatter(pretokenized=False, rows=0, without_format=0)
     rows = source.dataset.select(range(min(ROWS, len(source.dataset)))).with_format(None)
-    with undisturbed_generators():
+    with undisturbed_generators(function=source.formatter):
         formatted = _format(source.formatter, rows)
     fed = [tokenizer.decode(ids) for ids in rows["input_ids"]][: len(formatted)]
     # Through the tokenizer and back, so that both sides have lost the same case, accents and spaces.

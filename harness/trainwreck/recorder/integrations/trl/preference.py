@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from trainwreck.recorder.calls import Call
+from trainwreck.recorder.integrations.trl.driver import TrlDriver
 from trainwreck.recorder.observers.base import Observer
-from trainwreck.recorder.window import Window
+from trainwreck.recorder.window import MicroBatch, Window
 from trainwreck.run.events.update import PreferenceFigures
 
 STEPS_FOLLOWED = 32
@@ -24,7 +24,8 @@ class Preference(Observer):
     part = "preference"
     _pairs = _equal_pairs = 0
 
-    def before_backward(self, window: Window, calls: list[Call], loss: Any) -> None:
+    def after_read(self, window: Window, micro: MicroBatch) -> None:
+        calls = micro.calls
         if self.run.settings.get("objective") in ("dpo", "reward"):
             for ids in (call.batch.ids for call in calls if call.batch is not None):
                 if len(calls) == 1 and ids.size and len(ids) % 2 == 0:
@@ -33,7 +34,7 @@ class Preference(Observer):
                     self._equal_pairs += int((chosen == rejected).all(axis=1).sum())
 
     def before_update(self, window: Window, optimizer: Any) -> None:
-        trainer = self.run.trainer
+        trainer: Any = self.run.driver.trainer if isinstance(self.run.driver, TrlDriver) else None
         followed = self.run.settings.get("objective") in ("dpo", "reward", "grpo") and trainer is not None
         if not followed or self.run.nth_step >= STEPS_FOLLOWED:
             self.sleep_until()

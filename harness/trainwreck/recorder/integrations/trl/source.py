@@ -1,6 +1,7 @@
 """The data set that the user gave a trl trainer, before it was filtered, shuffled or packed."""
 
 import copy
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +38,9 @@ class Source:
             chunk = self.dataset.select(range(start, min(start + CHUNK_ROWS, len(self.dataset))))
             rows = [_tokens_of(row, tokenizer, text_column) for row in chunk.with_format(None)]
             yield np.concatenate(rows), np.array([len(row) for row in rows])
+
+
+sources: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()  # by trainer
 
 
 def _tokens_of(row: dict[str, Any], tokenizer: Any, text_column: str) -> list[int]:

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.recorder.batches.tensors import to_host
-from trainwreck.recorder.calls import Call
 from trainwreck.recorder.observers.base import Observer
-from trainwreck.recorder.observers.data.targets import cross_entropies
+from trainwreck.recorder.training import Training
+from trainwreck.recorder.window import MicroBatch, Window
 from trainwreck.run.events.data import DataOrder, DataShift
 
 BUCKETS = 128
@@ -22,7 +21,6 @@ LASTING_SAMPLES = 12  # chance can put a few odd rows side by side
 LARGEST_KEPT = 8  # a move is written if it is among so many largest so far
 _MEMORY = 16  # steps
 _FIRST_INDICES = 8
-_NODES_ABOVE_LOSS = 4
 
 
 @dataclass
@@ -44,7 +42,7 @@ class OrderObserver(Observer):
 
     part = "data-order"
 
-    def __init__(self, run: Any) -> None:
+    def __init__(self, run: Training) -> None:
         super().__init__(run)
         self._indices: list[int] = []
         self._order_noted = self._streamed = False
@@ -57,14 +55,14 @@ class OrderObserver(Observer):
         self._largest = [0.0] * LARGEST_KEPT  # a heap
         self._last_excess = 0.0
 
-    def before_backward(self, window: Any, calls: list[Call], loss: Any) -> None:
-        call = calls[-1] if calls else None
+    def after_read(self, window: Window, micro: MicroBatch) -> None:
+        call = micro.calls[-1] if micro.calls else None
         if call is None or (batch := call.batch) is None:
             return
         if not self._order_noted and call.draw is not None:
             self._indices += (call.draw.indices or [])[:_FIRST_INDICES]
             self._streamed = not hasattr(call.draw.dataset, "__len__") or call.draw.indices is None
-        values = self._classes(batch, loss) if batch.sequence_loss is not None else None
+        values = batch.classes
         self._of = "tokens" if values is None else "classes"
         if values is None:
             values = batch.ids[batch.real]
@@ -72,14 +70,7 @@ class OrderObserver(Observer):
         self._counts = self._counts + np.bincount(values & (BUCKETS - 1), minlength=BUCKETS)
         self._samples += len(batch.bounds())
 
-    @staticmethod
-    def _classes(batch: Any, loss: Any) -> NDArray[Any] | None:
-        if batch.labels is not None and batch.labels.ndim == 1:
-            return batch.labels
-        nodes = cross_entropies(loss, _NODES_ABOVE_LOSS)
-        return to_host(nodes[0]._saved_target).ravel() if nodes else None
-
-    def after_update(self, window: Any) -> None:
+    def after_update(self, window: Window) -> None:
         counts, samples, self._counts, self._samples = self._counts, self._samples, 0, 0
         total = counts.sum() if samples else 0
         if not self._order_noted:

@@ -14,7 +14,7 @@ from trainwreck.run.events.data import OutputRow, OutputRows
 MAX_TOKENS = 16
 LAST_STEP = 4
 _SAMPLED_ROWS = 1024
-_VALUES_AT_ONCE = 2**24
+_MIN_ROWS_AT_ONCE = 64
 
 
 class TokenRowsObserver(TargetsObserver):
@@ -43,7 +43,7 @@ class TokenRowsObserver(TargetsObserver):
         wanted = fed.targets[fed.counted & ~fed.padding]
         special = set(fed.special.reserved) - {fed.special.pad} | set(fed.special.stops)
         common = Counter(wanted[np.isin(wanted, list(special))].tolist()).most_common(MAX_TOKENS)
-        distances = _distances(weight, [token for token, _ in common])
+        distances = _distances(weight, [token for token, _ in common], self.run.room.spare)
         tokens = [
             OutputRow(id=token, name=self._name_of(token), targets=count, **found)
             for (token, count), found in zip(common, distances, strict=True)
@@ -61,16 +61,21 @@ class TokenRowsObserver(TargetsObserver):
 
 
 @torch.no_grad()
-def _distances(weight: Any, tokens: list[int]) -> list[dict[str, Any]]:
+def _distances(weight: Any, tokens: list[int], spare_bytes: int) -> list[dict[str, Any]]:
     if not tokens:
         return []
-    sample = weight[:: len(weight) // _SAMPLED_ROWS + 1].float()
+    at_once = max(spare_bytes // (16 * max(weight.shape[1], len(tokens))), _MIN_ROWS_AT_ONCE)
+    sample = weight[:: len(weight) // min(_SAMPLED_ROWS, at_once) + 1].float()
     mean = sample.mean(dim=0)
     usual = (sample - mean).norm(dim=1).median()
     rows = weight[tokens].float()
     # About the mean, so that what all rows share does not swallow the digits of their differences.
-    parts = weight.split(max(_VALUES_AT_ONCE // weight.shape[1], 1))
-    between = torch.cat([torch.cdist(rows - mean, part.float() - mean) for part in parts], dim=1)
-    between[range(len(tokens)), tokens] = torch.inf
-    found = torch.stack([between.amin(dim=1), (rows - mean).norm(dim=1), rows.norm(dim=1)], dim=1) / usual
+    nearest = torch.full_like(rows[:, 0], torch.inf)
+    for number, part in enumerate(weight.split(at_once)):
+        between = torch.cdist(rows - mean, part.float() - mean)
+        for row, token in enumerate(tokens):
+            if token // at_once == number:
+                between[row, token % at_once] = torch.inf
+        nearest = nearest.minimum(between.amin(dim=1))
+    found = torch.stack([nearest, (rows - mean).norm(dim=1), rows.norm(dim=1)], dim=1) / usual
     return [dict(zip(("to_nearest", "to_mean", "to_zero"), row, strict=True)) for row in found.tolist()]

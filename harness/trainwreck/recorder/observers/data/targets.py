@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trainwreck.recorder import saved_tensors
 from trainwreck.recorder.batches.batch import IGNORED, Batch
-from trainwreck.recorder.batches.tensors import to_host
 from trainwreck.recorder.calls import Call
-from trainwreck.recorder.graph import nodes_below
+from trainwreck.recorder.graph import ignored_index, nodes_below
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.data.special_tokens import SpecialTokens, special_tokens
-from trainwreck.recorder.subject import is_causal, is_encoder_decoder, unwrap
+from trainwreck.recorder.subject import traits_of, unwrap
+from trainwreck.recorder.training import Training
+from trainwreck.recorder.transfer import Fetched, fetch
+from trainwreck.recorder.window import MicroBatch, Window
 
 Grid = NDArray[Any]
 
@@ -37,6 +40,8 @@ class TokenTargets:
     to_decoder: bool
     ids: Grid
     targets: Grid  # what the output at a position is scored against, or IGNORED
+    has_fused_loss: bool = False  # the model builds no logits when it is given labels
+    is_last: bool = True  # of its step's micro-batches
 
     @cached_property
     def counted(self) -> Grid:
@@ -100,92 +105,117 @@ def ahead(grid: Grid, places: int, fill: Any = NO_TOKEN) -> Grid:
     return moved
 
 
-def cross_entropies(loss: Any, limit: int = _SEARCHED_NODES) -> list[Any]:
-    """The autograd nodes whose targets can be read. Reading a checkpointed tensor would recompute it."""
-    if getattr(loss, "grad_fn", None) is None:
-        return []
-    nodes = [node for node in nodes_below(loss, limit) if node.name().startswith("NllLoss")]
-    return [node for node in nodes if getattr(node._raw_saved_target, "unpack_hook", None) is None]
+@dataclass
+class _CrossEntropy:
+    """What a loss's autograd node says of its targets."""
+
+    targets: Fetched
+    ignored: int
+    class_weights: Fetched | None
+    factors: Fetched | None = None  # the gradient of each loss, where the script may mask the losses itself
+
+    def grid(self, shape: tuple[int, ...]) -> Grid | None:
+        sequences, length = shape
+        width, rest = divmod(self.targets.value.size, sequences)
+        if rest or width not in (length, length - 1) or width == 1:
+            return None
+        targets = self.targets.value.reshape(sequences, width)
+        left_out = targets == self.ignored
+        if self.class_weights is not None:
+            left_out |= self.class_weights.value[np.where(left_out, 0, targets)] == 0
+        if self.factors is not None:
+            left_out |= self.factors.value.reshape(sequences, width) == 0
+        grid = np.full(shape, IGNORED, np.int64)
+        grid[:, :width] = np.where(left_out, IGNORED, targets)
+        return grid
 
 
 class TargetsObserver(Observer):
-    """Hands `study` each micro-batch of tokens, after its backward pass."""
+    """Hands `study` each micro-batch of tokens, just before the update."""
 
-    def __init__(self, run: Any) -> None:
+    def __init__(self, run: Training) -> None:
         super().__init__(run)
-        self._given_labels: weakref.WeakSet[Call] = weakref.WeakSet()
-        self._tokens: TokenTargets | None = None
-        self._about_model: tuple[SpecialTokens, bool] | None = None
+        self._outputs: weakref.WeakKeyDictionary[Call, set[str]] = weakref.WeakKeyDictionary()
+        self._losses: weakref.WeakKeyDictionary[MicroBatch, list[_CrossEntropy]] = weakref.WeakKeyDictionary()
+        self._special: SpecialTokens | None = None
 
-    def study(self, tokens: TokenTargets) -> None:
+    def study(self, fed: TokenTargets) -> None:
         raise NotImplementedError
 
-    def after_forward(self, window: Any, call: Call, outputs: Mapping[str, Any]) -> None:
-        if "loss" in outputs or "label_mask" in outputs:
-            self._given_labels.add(call)
+    def after_forward(self, window: Window, call: Call, outputs: Mapping[str, Any]) -> None:
+        self._outputs[call] = set(outputs)
 
-    def before_backward(self, window: Any, calls: list[Call], loss: Any) -> None:
-        fed = [(call, call.batch) for call in calls if call.batch is not None]
+    def before_backward(self, window: Window, calls: list[Call], loss: Any) -> None:
+        readable = getattr(loss, "grad_fn", None) is not None and not self.run.settings.get("objective")
+        nodes = (
+            [node for node in nodes_below(loss, _SEARCHED_NODES) if node.name().startswith("NllLoss")]
+            if readable
+            else []
+        )
+        self._losses[window.micro_batches[-1]] = [found for node in nodes if (found := self._fetch(node))]
+
+    def _fetch(self, node: Any) -> _CrossEntropy | None:
+        if (targets := saved_tensors.read(node, "target")) is None:
+            return None
+        weights = saved_tensors.read(node, "weight")
+        found = _CrossEntropy(
+            fetch(targets), ignored_index(node), None if weights is None else fetch(weights)
+        )
+
+        def keep_factors(gradients: tuple[Any, ...]) -> None:
+            found.factors = None if gradients[0] is None else self.run.guard(self.part, fetch, gradients[0])
+
+        if node._saved_reduction == _NO_REDUCTION:
+            node.register_prehook(keep_factors)
+        return found
+
+    def after_read(self, window: Window, micro: MicroBatch) -> None:
+        batches = [
+            (call, call.batch) for call in micro.calls if call.batch is not None and call.module() is not None
+        ]
         # With two batches behind one loss, there is no telling whose targets are whose.
-        self._tokens = self._read(*fed[0], loss) if len(fed) == 1 else None
+        if (
+            micro in self._losses
+            and len(batches) == 1
+            and (fed := self._read(*batches[0], self._losses[micro]))
+        ):
+            fed.is_last = micro is window.micro_batches[-1]
+            self.study(fed)
 
-    def after_backward(self, window: Any) -> None:
-        tokens, self._tokens = self._tokens, None
-        if tokens is not None:
-            self.study(tokens)
-
-    def _read(self, call: Call, batch: Batch, loss: Any) -> TokenTargets | None:
+    def _read(self, call: Call, batch: Batch, losses: list[_CrossEntropy]) -> TokenTargets | None:
         model = unwrap(call.module())[0]
-        self._about_model = self._about_model or (special_tokens(self.run.tokenizer, model), is_causal(model))
-        special, causal = self._about_model
-        decoder_ids = _decoder_ids(batch) if is_encoder_decoder(model) else None
+        special = self._special = self._special or special_tokens(self.run.tokenizer, model)
+        traits, outputs = traits_of(model), self._outputs.get(call, set())
+        decoder_ids = _decoder_ids(batch) if traits.encoder_decoder else None
         ids = (batch.ids if decoder_ids is None else decoder_ids).astype(np.int64)
         if ids.shape[1] < 2:
             return None
 
         def with_targets(targets: Grid) -> TokenTargets:
-            return TokenTargets(call, batch, special, causal, decoder_ids is not None, ids, targets)
+            fused = "logits" not in outputs
+            return TokenTargets(
+                call, batch, special, traits.causal, decoder_ids is not None, ids, targets, fused
+            )
 
-        nodes = [] if self.run.settings.get("objective") else cross_entropies(loss)
-        grids = [grid for node in nodes if (grid := _targets_of(node, ids.shape)) is not None]
-        if grids:  # an auxiliary head may look further ahead than the main one
+        if grids := [grid for loss in losses if (grid := loss.grid(ids.shape)) is not None]:
+            # An auxiliary head may look further ahead than the main one.
             return with_targets(max(grids, key=lambda grid: with_targets(grid).offsets["next"]))
-        if self._follows_convention(call) and batch.labels is not None and batch.labels.shape == ids.shape:
-            labels = batch.labels.astype(np.int64)
-            return with_targets(ahead(labels, 1, IGNORED) if causal else labels)
-        return with_targets(np.full_like(ids, IGNORED))
-
-    def _follows_convention(self, call: Call) -> bool:
-        """A fused or smoothed loss hides its targets, and takes them from the labels as transformers does."""
+        # A fused or smoothed loss hides its targets, and takes them from the labels by convention.
+        from_the_model = not outputs.isdisjoint(("loss", "label_mask")) and call.loss_output != "logits"
         settings = self.run.settings
-        from_the_model = call in self._given_labels and call.loss_output != "logits"
-        known_model = hasattr(unwrap(call.module())[0], "can_generate")
-        smoothed = bool(settings.get("label_smoothing_factor"))
-        return known_model and (from_the_model or smoothed) and not settings.get("objective")
+        hidden = (from_the_model or settings.get("label_smoothing_factor")) and not settings.get("objective")
+        if (
+            traits.follows_conventions
+            and hidden
+            and batch.labels is not None
+            and batch.labels.shape == ids.shape
+        ):
+            labels = batch.labels.astype(np.int64)
+            return with_targets(ahead(labels, 1, IGNORED) if traits.causal else labels)
+        return with_targets(np.full_like(ids, IGNORED))
 
 
 def _decoder_ids(batch: Batch) -> Grid | None:
     if batch.decoder_ids is not None or not batch.has_target or batch.labels is None:
         return batch.decoder_ids
     return np.pad(batch.labels[:, :-1], ((0, 0), (1, 0)), constant_values=NO_TOKEN)
-
-
-def _targets_of(node: Any, shape: tuple[int, ...]) -> Grid | None:
-    sequences, length = shape
-    width, rest = divmod(node._saved_target.numel(), sequences)
-    if rest or width not in (length, length - 1) or width == 1:
-        return None
-    targets, ignored = to_host(node._saved_target).reshape(sequences, width), node._saved_ignore_index
-    left_out = targets == (ignored - 2**64 if ignored >= 2**63 else ignored)
-    if node._saved_weight is not None:
-        left_out |= to_host(node._saved_weight)[np.where(left_out, 0, targets)] == 0
-    grid = np.full(shape, IGNORED, np.int64)
-    grid[:, :width] = np.where(left_out, IGNORED, targets)
-
-    def drop_unweighted(gradients: tuple[Any, ...]) -> None:
-        if gradients[0] is not None:
-            grid[:, :width][to_host(gradients[0]).reshape(sequences, width) == 0] = IGNORED
-
-    if node._saved_reduction == _NO_REDUCTION:  # the script may mask the losses itself; the gradient tells
-        node.register_prehook(drop_unweighted)
-    return grid

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -11,11 +11,10 @@ from trainwreck.recorder.calls import Call
 from trainwreck.recorder.guard import CannotSee
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.update.cadence import tally
+from trainwreck.recorder.subject import is_compiled
+from trainwreck.recorder.training import Training
 from trainwreck.recorder.window import Window
 from trainwreck.run.events.update import GradientReach
-
-if TYPE_CHECKING:
-    from trainwreck.recorder.training import Training
 
 
 class Reach(Observer):
@@ -23,7 +22,7 @@ class Reach(Observer):
 
     part = "reach"
 
-    def __init__(self, run: "Training") -> None:
+    def __init__(self, run: Training) -> None:
         super().__init__(run)
         self._unreached: dict[int, str | None] = {}  # by the weight's id: how its module ran
         self._hooks: list[Any] = []
@@ -33,7 +32,7 @@ class Reach(Observer):
             return
         roots: list[Any] = [call.module(), *self.run.subject.modules]
         modules = [module for root in roots for module in root.modules()]
-        if any(hasattr(module, "_orig_mod") or module._compiled_call_impl is not None for module in modules):
+        if any(map(is_compiled, roots)):
             raise CannotSee(
                 "some weights got no gradient, and the modules of a compiled model cannot be followed"
             )
@@ -65,7 +64,7 @@ class Reach(Observer):
         self.end()
         subject = self.run.subject
         if window.engine is not None or subject is None or "gradients" in self.run.guard.blind_spots:
-            raise CannotSee("the weights' gradients cannot be read, as under DeepSpeed")
+            raise CannotSee("the weights' gradients cannot be read")
         reached, trainable = set(window.norms.names if window.norms else ()), subject.trainable()
         missed = [(name, weight) for name, weight in trainable if name not in reached]
         if any(_gives_its_gradient_away(weight) for _, weight in missed):

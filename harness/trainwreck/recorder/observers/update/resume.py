@@ -1,30 +1,25 @@
 """What a run that starts from a checkpoint has restored, and what it has left behind."""
 
-import json
-import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from trainwreck.recorder import origins
+from trainwreck.recorder import libraries, origins
 from trainwreck.recorder.observers.base import Observer
+from trainwreck.recorder.settings import innermost
+from trainwreck.recorder.window import Window
 from trainwreck.run.events.weights import Checkpoint, Start
-
-if TYPE_CHECKING:
-    from trainwreck.recorder.window import Window
-
-MAX_STATE_BYTES = 2**26
 
 
 class Resumption(Observer):
     """Writes `Start` at the first update."""
 
     part = "resume"
+    needs_optimizer = True
     _optimizer: Any = None  # only between the two halves of one update
     _found: dict[str, Any]
 
-    def before_update(self, window: "Window", optimizer: Any) -> None:
-        while hasattr(optimizer, "optimizer"):
-            optimizer = optimizer.optimizer
+    def before_update(self, window: Window, optimizer: Any) -> None:
+        optimizer = innermost(optimizer)
         self._optimizer = optimizer if window.engine is None else None
         models = self.run.subject.modules if self.run.subject else []
         known = [origin for model in models for origin in origins.origins_within(model)]
@@ -44,7 +39,7 @@ class Resumption(Observer):
         for origin in sources:
             origin.trained = True
 
-    def after_update(self, window: "Window") -> None:
+    def after_update(self, window: Window) -> None:
         if hasattr(self, "_found"):
             if self._found["optimizer_state"] is None and _has_state(self._optimizer):
                 self._found["optimizer_state"] = "empty"
@@ -56,24 +51,7 @@ class Resumption(Observer):
         self._optimizer = None
 
     def _checkpoint(self, folder: Path) -> Checkpoint | None:
-        file = folder / "trainer_state.json"
-        try:
-            if file.stat().st_size > MAX_STATE_BYTES:
-                return None
-            state = json.loads(file.read_bytes())
-            step, max_steps, epoch = int(state["global_step"]), int(state["max_steps"]), float(state["epoch"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        length = self._epoch_length()
-        same = bool(length and epoch and abs(step / epoch - length) < 1)
-        return Checkpoint(step=step, max_steps=max_steps, same_epoch_length=same)
-
-    def _epoch_length(self) -> int | None:
-        loader = getattr(getattr(self.run.trainer, "callback_handler", None), "train_dataloader", None)
-        try:
-            return math.ceil(len(loader or ()) / self.run.settings.get("gradient_accumulation_steps", 1))
-        except TypeError:  # a stream has no length
-            return None
+        return libraries.ask("checkpoint_in", folder, self.run.driver.steps_per_epoch())
 
 
 def _has_state(optimizer: Any) -> bool:

@@ -2,32 +2,30 @@
 
 import functools
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.optim.lr_scheduler import LinearLR, PolynomialLR
 
+from trainwreck.recorder import origins
 from trainwreck.recorder.observers.base import Observer
-from trainwreck.recorder.observers.update import steppers
 from trainwreck.recorder.observers.update.cadence import is_look, next_look
+from trainwreck.recorder.training import Training
 from trainwreck.recorder.window import Window
 from trainwreck.run.events.update import SchedulerPace
-
-if TYPE_CHECKING:
-    from trainwreck.recorder.training import Training
 
 
 class Pace(Observer):
     """Writes `SchedulerPace` one step after each look."""
 
     part = "schedule"
+    needs_optimizer = True
 
-    def __init__(self, run: "Training") -> None:
+    def __init__(self, run: Training) -> None:
         super().__init__(run)
         self._before: tuple[int, int | None, int] | None = None  # a scheduler's id, its count, passes
-        steppers.listen()
 
     def before_update(self, window: Window, optimizer: Any) -> None:
-        scheduler = steppers.scheduler_of(optimizer)
+        scheduler = origins.scheduler_of(optimizer)
         count = getattr(scheduler, "last_epoch", None)
         position = count if isinstance(count, int) else None
         if self._before is not None:

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, Subset, TensorDataset
 
-from trainwreck.recorder.calls import Call
+from trainwreck.recorder import libraries
 from trainwreck.recorder.journal import place_in_job
 from trainwreck.recorder.observers.base import Observer
 from trainwreck.recorder.observers.update.cadence import FIRST_LOOKS
-from trainwreck.recorder.window import Window
+from trainwreck.recorder.subject import averages_over_ranks
+from trainwreck.recorder.window import MicroBatch, Window
 from trainwreck.run.events.data import Loader, RankBatch, Split
 
 _DEEPEST = 8
@@ -25,12 +26,12 @@ class Shards(Observer):
 
     part = "shards"
 
-    def before_backward(self, window: Window, calls: list[Call], loss: Any) -> None:
+    def after_read(self, window: Window, micro: MicroBatch) -> None:
         alone = place_in_job()[1] == 1
         if alone or self.run.nth_step >= FIRST_LOOKS:
             self.sleep_until()
-        call = next((call for call in calls if call.batch is not None), None)
-        if alone or call is None or call.batch is None or window.backward_passes > 1:
+        call = next((call for call in micro.calls if call.batch is not None), None)
+        if alone or call is None or call.batch is None or micro.index:
             return
         ids, draw = call.batch.ids, call.draw
         digest = zlib.crc32(ids.tobytes()) if ids.size else draw and draw.fingerprint
@@ -48,7 +49,7 @@ class Shards(Observer):
 
     def _is_data_parallel(self, window: Window) -> bool:
         """Tensor-parallel ranks are given one batch on purpose."""
-        if {"DistributedDataParallel", "FullyShardedDataParallel", "DeepSpeedEngine"} & set(window.wrappers):
+        if any(map(averages_over_ranks, window.wrappers)):
             return True
         model = self.run.subject and self.run.subject.model
         return any(kind.__name__ == "FSDPModule" for kind in type(model).__mro__)
@@ -58,10 +59,10 @@ def _splits(stage: Any) -> Iterator[Split]:
     """Goes inward through the samplers, or the streams, that wrap one another."""
     for _ in range(_DEEPEST):
         fields = getattr(stage, "__dict__", {})
-        by_node = getattr(fields.get("_distributed"), "world_size", None)
-        parts = fields.get("num_replicas") or fields.get("num_processes") or by_node
+        by_node = libraries.ask("stream_split", stage)
+        parts = fields.get("num_replicas") or fields.get("num_processes") or (by_node and by_node[1])
         if isinstance(parts, int) and parts > 1:
-            name = "split_dataset_by_node" if by_node else type(stage).__name__
+            name = by_node[0] if by_node else type(stage).__name__
             yield Split(by=name, parts=parts, by_accelerate=type(stage).__module__.startswith("accelerate."))
         inner = [fields[name] for name in ("batch_sampler", "sampler") if fields.get(name) is not None]
         if isinstance(stage, IterableDataset) and "dataset" in fields:
@@ -82,11 +83,7 @@ def _digest(dataset: Any) -> int | None:
         content = [dataset.tensors[0][row] for row in rows]
     elif type(dataset) in (list, tuple, torch.Tensor):
         content = [dataset[row] for row in rows]
-    elif type(dataset).__module__.startswith("datasets."):
-        if dataset._indices is not None:
-            rows = [dataset._indices.column(0)[row].as_py() for row in rows]
-        content = [dataset.data.fast_slice(row, 1).to_pylist() for row in rows]
-    else:
+    elif (content := libraries.ask("stored_rows", dataset, rows)) is None:
         return None
     return zlib.crc32(repr(_plain(content)).encode())
 

@@ -4,24 +4,23 @@ import math
 import weakref
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from trainwreck.recorder import origins
 from trainwreck.recorder.guard import CannotSee
 from trainwreck.recorder.measures import sketch, spread_out
 from trainwreck.recorder.observers.base import Observer
-from trainwreck.recorder.observers.update import steppers
 from trainwreck.recorder.observers.update.cadence import is_look, next_look, tally
 from trainwreck.recorder.observers.update.rounding import smallest_kept, step_sizes
-from trainwreck.recorder.subject import local
+from trainwreck.recorder.settings import innermost
+from trainwreck.recorder.subject import local, weights_in
+from trainwreck.recorder.training import Training
 from trainwreck.recorder.window import Window
 from trainwreck.run.events.update import Movement, Update
-
-if TYPE_CHECKING:
-    from trainwreck.recorder.training import Training
 
 SAMPLED_TENSORS = 48
 
@@ -43,18 +42,20 @@ class Weights(Observer):
     """Writes `Update` one step after each look."""
 
     part = "update"
+    needs_optimizer = True
 
-    def __init__(self, run: "Training") -> None:
+    def __init__(self, run: Training) -> None:
         super().__init__(run)
         self._before: _Before | None = None
-        steppers.listen()
 
     @torch.no_grad()
     def before_update(self, window: Window, optimizer: Any) -> None:
         if window.engine is not None:
-            raise CannotSee("DeepSpeed's optimizer holds flat partitions, and not the model's weights")
+            raise CannotSee(
+                f"{window.engine.name}'s optimizer holds flat partitions, and not the model's weights"
+            )
         if self._before is not None:
-            self._report(self._before, steppers.innermost(optimizer), window.learning_rate or 0.0)
+            self._report(self._before, innermost(optimizer), window.learning_rate or 0.0)
         self._before = self._look(window, optimizer) if is_look(self.run.nth_step) else None
         if self._before is None:
             self.sleep_until(next_look(self.run.nth_step))
@@ -69,12 +70,12 @@ class Weights(Observer):
         dense = [weight for weight in usable if weight.grad is None or not weight.grad.is_sparse]
         if not (sampled := spread_out(dense, SAMPLED_TENSORS)):
             return None
-        values = sketch([local(weight) for weight in sampled])
+        values = sketch([local(weight) for weight in sampled]).value.astype(np.float64)
         gradients = np.zeros_like(values)
         if present := [row for row, weight in enumerate(sampled) if weight.grad is not None]:
-            gradients[present] = sketch([local(sampled[row].grad) for row in present])
+            gradients[present] = sketch([local(sampled[row].grad) for row in present]).value
         cleared = not gradients.any() and not any(
-            _has_gradient(weight) for weight in (*weights, *_weights_in(optimizer))
+            _has_gradient(weight) for weight in (*weights, *weights_in(optimizer))
         )
         references = [weakref.ref(weight) for weight in sampled]
         return _Before(
@@ -85,14 +86,14 @@ class Weights(Observer):
         sampled = [reference() for reference in before.sampled]
         if self.run.subject is None or any(weight is None for weight in sampled):
             return
-        same = sketch([local(weight) for weight in sampled]) == before.weights
+        same = sketch([local(weight) for weight in sampled]).value == before.weights
         groups = {id(weight): group for group in optimizer.param_groups for weight in group["params"]}
-        held = {id(weight) for one in (optimizer, *steppers.optimizers) for weight in _weights_in(one)}
+        held = {id(weight) for one in (optimizer, *origins.stepped_optimizers) for weight in weights_in(one)}
         trainable = self.run.subject.trainable()
         fed = [(name, weight) for name, weight in trainable if name in before.fed]
         outside = [(name, weight) for name, weight in fed if id(weight) not in held]
         own = {id(weight) for _, weight in trainable}
-        others = [weight for weight in _weights_in(optimizer) if id(weight) not in own]
+        others = [weight for weight in weights_in(optimizer) if id(weight) not in own]
         moved = any(id(weight) not in held and not same[row].all() for row, weight in enumerate(sampled))
         rows = [row for row, weight in enumerate(sampled) if id(weight) in groups]
         self.run.note(
@@ -114,12 +115,8 @@ class Weights(Observer):
         )
 
 
-def _weights_in(optimizer: Any) -> list[Any]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
-
-
 def _has_gradient(weight: Any) -> bool:
-    return weight.grad is not None and (weight.grad.is_sparse or bool(local(weight.grad).any()))
+    return weight.grad is not None and (weight.grad.is_sparse or bool(local(weight.grad).count_nonzero()))
 
 
 def _movement(

@@ -1,0 +1,97 @@
+"""Everything of another library's that the recorder replaces, or reads although it is private.
+
+tests/recorder/test_inventory.py holds this list against the installed libraries and against our own source.
+Every watched process imports this file, so it imports nothing heavy.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Patch:
+    module: str  # it is applied once the script has imported this
+    target: str  # `function` or `Class.method`; `old|new` where releases differ
+    listener: str  # in this package
+    part: str  # of the recorder, which is blind without it
+    arguments: tuple[str, ...] = ()  # that the listener reads by name
+    never_compiled: bool = False  # it is heard inside torch.compile too, at the price of a graph break
+    takes_the_owner: bool = False  # the listener installs something itself, and is called once
+
+
+# The package that a script imports, and the Library that answers the core's questions about it.
+LIBRARIES = {
+    "transformers": "transformers.library:Transformers",
+    "trl": "trl.library:Trl",
+    "peft": "peft.library:Peft",
+    "datasets": "datasets:Datasets",
+    "deepspeed": "deepspeed:DeepSpeed",
+    "lightning": "lightning:Lightning",
+    "pytorch_lightning": "lightning:Lightning",
+    "lightning_fabric": "lightning:Lightning",
+}
+
+_MODULE, _OPTIMIZER = "torch.nn.modules.module", "torch.optim.optimizer"
+_LOADER, _SCHEDULER = "torch.utils.data.dataloader", "torch.optim.lr_scheduler"
+_MODELS, _TRAINER = "transformers.modeling_utils", "transformers.trainer"
+
+# fmt: off
+PATCHES = [
+    Patch(_MODULE, "register_module_forward_pre_hook", "pytorch.forward:install", "batches", takes_the_owner=True),
+    Patch(_MODULE, "Module.compile", "pytorch.forward:compiled_in_place", "batches"),
+    Patch(_MODULE, "Module.load_state_dict", "pytorch.checkpoints:state_dict_loaded", "loads", ("state_dict",)),
+    Patch("torch.autograd", "backward", "pytorch.steps:backward", "steps", ("tensors",), never_compiled=True),
+    Patch("torch.autograd", "grad", "pytorch.steps:grad", "steps",
+          ("outputs", "inputs", "retain_graph", "create_graph")),
+    Patch("torch.autograd.graph", "saved_tensors_hooks.__enter__", "pytorch.steps:follow_saving_hooks", "sample-loss",
+          takes_the_owner=True),
+    Patch("torch.amp", "GradScaler.scale", "pytorch.steps:scale", "steps", never_compiled=True),
+    Patch("torch.amp", "GradScaler.step", "pytorch.steps:scaler_step", "steps", ("optimizer",), never_compiled=True),
+    Patch(_OPTIMIZER, "Optimizer.__init__", "pytorch.steps:optimizer_created", "steps"),
+    Patch(_OPTIMIZER, "register_optimizer_step_pre_hook", "pytorch.steps:install", "steps", takes_the_owner=True),
+    Patch(_OPTIMIZER, "Optimizer.load_state_dict", "pytorch.checkpoints:optimizer_restored", "checkpoints"),
+    Patch(_SCHEDULER, "LRScheduler.__init__", "pytorch.checkpoints:scheduler_created", "checkpoints"),
+    Patch(_SCHEDULER, "LRScheduler.step", "pytorch.steps:scheduler_stepped", "schedule"),
+    Patch("torch.serialization", "load", "pytorch.checkpoints:file_loaded", "checkpoints"),
+    Patch("torch", "load", "pytorch.checkpoints:share_load", "checkpoints", takes_the_owner=True),
+    Patch(_LOADER, "_BaseDataLoaderIter._next_index", "pytorch.loaders:next_index", "rows"),
+    Patch(_LOADER, "_BaseDataLoaderIter.__next__", "pytorch.loaders:next_batch", "rows"),
+
+    Patch(_TRAINER, "Trainer.train", "transformers.trainer:train", "steps"),
+    Patch(_TRAINER, "CallbackHandler.call_event", "transformers.trainer:event", "steps", ("event", "args", "state")),
+    Patch(_TRAINER, "Trainer.train", "transformers.trainer:record_when_watched", "steps", takes_the_owner=True),
+    Patch(_TRAINER, "Trainer.save_model", "transformers.trainer:record_when_watched", "saves", takes_the_owner=True),
+    Patch("transformers.tokenization_utils_base", "PreTrainedTokenizerBase.__init__", "transformers.tokenizers:created",
+          "text"),
+    Patch(_MODELS, "PreTrainedModel._finalize_model_loading|_load_pretrained_model", "transformers.loading:pretrained",
+          "loads", ("model",)),
+    Patch(_MODELS, "PreTrainedModel.load_adapter", "peft.loading:adapter_loaded", "loads",
+          ("model_id|peft_model_id", "adapter_name", "is_trainable")),
+    Patch(_MODELS, "PreTrainedModel.save_pretrained", "transformers.saves:saved", "saves", ("save_directory",)),
+    Patch("transformers.generation.utils", "GenerationMixin.generate", "transformers.generation:generate",
+          "generation"),
+
+    # On every subclass that has `_prepare_dataset`, so that copies of trl's trainers are heard too.
+    Patch(_TRAINER, "Trainer.__init_subclass__", "trl.preparation:follow_subclasses", "rows", takes_the_owner=True),
+    Patch("datasets.arrow_dataset", "Dataset.map", "trl.preparation:mapped", "rows"),
+
+    Patch("peft.peft_model", "PeftModel.load_adapter", "peft.loading:adapter_loaded", "loads",
+          ("model_id", "adapter_name", "is_trainable")),
+    Patch("peft.peft_model", "PeftModel.save_pretrained", "transformers.saves:saved", "saves", ("save_directory",)),
+    Patch("peft.tuners.lora.model", "LoraModel.merge_and_unload", "peft.merges:merge", "merges"),
+
+    Patch("deepspeed.runtime.engine", "DeepSpeedEngine.backward", "deepspeed:backward", "steps"),
+    Patch("deepspeed.runtime.engine", "DeepSpeedEngine.step", "deepspeed:step", "steps"),
+
+    *(patch for home in ("lightning.pytorch", "pytorch_lightning") for patch in (
+        Patch(f"{home}.loops.fit_loop", "_FitLoop.run", "lightning:fit", "steps"),
+        Patch(f"{home}.loops.evaluation_loop", "_EvaluationLoop.run", "lightning:evaluated", "log"),
+        Patch(f"{home}.tuner.lr_finder", "_lr_find", "lightning:tuning", "steps"),
+        Patch(f"{home}.tuner.batch_size_scaling", "_scale_batch_size", "lightning:tuning", "steps"),
+    )),
+]
+PREPARATION = Patch("trl.trainer.sft_trainer", "SFTTrainer._prepare_dataset", "trl.preparation:prepare", "rows",
+                    ("dataset",))
+# fmt: on
+
+# Private attributes, and public ones that are read with a default, by the module whose source must have them.
+ATTRIBUTES = {}

@@ -1,0 +1,93 @@
+"""Lightning and Fabric. Their optimizers end the steps, as in a plain loop, so a GAN's `fit` has two runs."""
+
+import weakref
+from typing import Any, ClassVar
+
+import torch
+
+from trainwreck.recorder.driver import Driver
+from trainwreck.recorder.libraries import Library
+from trainwreck.recorder.patching import Arguments, Listening
+from trainwreck.recorder.recorder import Recorder
+from trainwreck.run.events.progress import Log
+
+
+class Lightning(Library):
+    wrappers: ClassVar = {"_FabricModule": "_forward_module"}
+
+    def why_not_to_replay(self, model: Any) -> str | None:
+        # A strategy calls `training_step` through its wrapper by putting it in the place of `forward`.
+        if hasattr(model, "training_step") and type(getattr(model, "trainer", None)).__name__ == "Trainer":
+            redirected = model.trainer.strategy.model is not model
+            return (
+                "Lightning's `training_step` logs and counts, so it is not run again" if redirected else None
+            )
+        return None
+
+
+class _Fit(Driver):
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = weakref.ref(trainer)
+
+    @property
+    def model(self) -> Any:
+        return getattr(self.trainer(), "lightning_module", None)
+
+    def settings(self) -> dict[str, Any]:
+        trainer: Any = self.trainer()
+        settings = {
+            "framework": "Lightning",
+            "gradient_accumulation_steps": trainer.accumulate_grad_batches,
+            "precision": str(trainer.precision),
+        }
+        if trainer.gradient_clip_val:
+            settings["gradient_clip_val"] = trainer.gradient_clip_val
+        if len(trainer.optimizers) == 1:  # `global_step` counts the steps of every optimizer
+            settings["first_step"] = trainer.global_step + 1
+            settings |= {"max_steps": trainer.max_steps} if trainer.max_steps > 0 else {}
+        return settings
+
+
+def fit(recorder: Recorder, call: Arguments) -> Listening:
+    loop = recorder.loop
+    if not loop.busy:
+        loop.begin(_Fit(call.args[0].trainer))
+        try:
+            yield
+        except BaseException as error:
+            loop.end_with(error)
+            raise
+        loop.end_with(None)
+
+
+def tuning(recorder: Recorder, _: Arguments) -> Listening:
+    """The search for a learning rate diverges on purpose, and that for a batch size runs out of memory."""
+    with recorder.occupied():
+        yield
+
+
+def evaluated(recorder: Recorder, call: Arguments) -> Listening:
+    results = yield
+    loop, trainer = recorder.loop, call.args[0].trainer
+    if (
+        loop.busy
+        or not isinstance(loop.driver, _Fit)
+        or trainer.sanity_checking
+        or len(trainer.optimizers) > 1
+    ):
+        return
+    run = loop.current and loop.current.run
+    if run and run.steps_taken and not run.journal.rank and len(results or ()) == 1:
+        values = {
+            _eval_name(name): float(value)
+            for name, value in results[0].items()
+            if isinstance(value, int | float) or (isinstance(value, torch.Tensor) and value.numel() == 1)
+        }
+        run.journal.write(Log(step=run.next_step - 1, values=values))
+
+
+def _eval_name(name: str) -> str:
+    for prefix in ("validation", "valid", "val", "eval"):
+        if name.startswith((f"{prefix}_", f"{prefix}/")):
+            return f"eval_{name[len(prefix) + 1 :]}"
+    return f"eval_{name}"

@@ -1,0 +1,83 @@
+"""What transformers' conventions say of a model."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainwreck.recorder.integrations.transformers.best_checkpoint import BestCheckpoint
+from trainwreck.recorder.integrations.transformers.terminator import Terminator
+from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for, vocab_size
+from trainwreck.recorder.libraries import Library, Traits
+from trainwreck.recorder.subject import is_sharded, plain_name
+from trainwreck.run.events.settings import OutputHead
+from trainwreck.run.events.weights import Checkpoint
+
+MAX_STATE_BYTES = 2**26
+_ATTENTION = ("eager", "sdpa", "flex_attention", "flash_attention_2", "flash_attention_3")
+_HEAD_ROWS = 256
+
+
+class Transformers(Library):
+    observers = (BestCheckpoint, Terminator)
+
+    def traits(self, model: Any) -> Traits | None:
+        config = getattr(model, "config", None)
+        inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+        encoder_decoder = bool(getattr(config, "is_encoder_decoder", False))
+        # transformers 4 says that BERT's masked model can generate.
+        masked = any(kind.__name__.endswith("ForMaskedLM") for kind in type(inner).__mro__)
+        generates = getattr(inner, "can_generate", lambda: False)()
+        auto = sys.modules.get("transformers.models.auto.modeling_auto")
+        encoders = auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES if auto else ()
+        is_encoder = getattr(config, "model_type", None) in encoders
+        return Traits(
+            follows_conventions=hasattr(model, "can_generate"),
+            causal=generates and not masked and not encoder_decoder,
+            encoder_decoder=encoder_decoder,
+            reads_both_ways=encoder_decoder or (is_encoder and not getattr(config, "is_decoder", False)),
+        )
+
+    def model_settings(self, model: Any) -> dict[str, Any]:
+        attention = getattr(getattr(model, "config", None), "_attn_implementation", None)
+        settings: dict[str, Any] = {"attention": attention} if attention in _ATTENTION else {}
+        head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
+        if head is not None and vocab_size(
+            model
+        ):  # a classifier has a vocabulary too, but does not predict it
+            settings |= {"vocab_size": vocab_size(model), "output_head": _output_head(model, head)}
+        return settings
+
+    def why_not_to_replay(self, model: Any) -> str | None:
+        if getattr(getattr(model, "config", None), "_attn_implementation", None) == "flex_attention":
+            return "the model uses flex attention, which needs far more memory when it is not compiled"
+        return None
+
+    def tokenizer_for(self, runs: Any, model: Any) -> Any:
+        return tokenizer_for(runs, vocab_size(model))
+
+    def checkpoint_in(self, folder: Path, steps_per_epoch: int | None) -> Checkpoint | None:
+        file = folder / "trainer_state.json"
+        try:
+            if file.stat().st_size > MAX_STATE_BYTES:
+                return None
+            state = json.loads(file.read_bytes())
+            step, max_steps, epoch = int(state["global_step"]), int(state["max_steps"]), float(state["epoch"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        same = bool(steps_per_epoch and epoch and abs(step / epoch - steps_per_epoch) < 1)
+        return Checkpoint(step=step, max_steps=max_steps, same_epoch_length=same)
+
+
+@torch.no_grad()
+def _output_head(model: Any, head: Any) -> OutputHead | None:
+    weight = getattr(head, "weight", None)
+    if weight is None or is_sharded(weight) or weight.is_meta or not weight.is_floating_point():
+        return None
+    names = [
+        plain_name(name) for name, other in model.named_parameters(remove_duplicate=False) if other is weight
+    ]
+    rows = weight[:: len(weight) // _HEAD_ROWS + 1].float()
+    return OutputHead(names=names, row_norm=rows.norm(dim=-1).median().item(), width=weight.shape[-1])

@@ -1,0 +1,102 @@
+"""Switches the one global forward hook on and off.
+
+The hook waits for an outermost call of a module, steps aside until that call returns, and comes back. So inner
+modules run at full speed, and torch.compile never meets a hook inside the model. While several threads train it
+has to stay, and each thread only ignores it.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+_hook: Callable[..., None] | None = None
+_handle: Any = None
+_on = False
+_aside: dict[int, int] = {}  # by thread: how many times over it has stepped aside
+_training: set[threading.Thread] = set()
+_switching = threading.RLock()
+
+
+def set_hook(hook: Callable[..., None]) -> None:
+    global _hook
+    _hook = hook
+    _switch()
+
+
+def listen(on: bool) -> None:
+    global _on
+    _on = on
+    _aside.clear()
+    _training.clear()
+    _switch()
+
+
+def step_aside() -> None:
+    thread = threading.get_ident()
+    _aside[thread] = _aside.get(thread, 0) + 1
+    _switch()
+
+
+def come_back() -> None:
+    thread = threading.get_ident()
+    if (depth := _aside.pop(thread, 0)) > 1:
+        _aside[thread] = depth - 1
+    _switch()
+
+
+def is_aside() -> bool:
+    return threading.get_ident() in _aside
+
+
+def this_thread_trains() -> None:
+    _training.add(threading.current_thread())
+
+
+def other_threads_train() -> bool:
+    current = threading.current_thread()
+    for thread in [thread for thread in tuple(_training) if thread is not current]:
+        if thread.is_alive():
+            return True
+        _training.discard(thread)
+    return False
+
+
+def follows_this_thread() -> bool:
+    """Other threads run DataParallel's replicas, or load data."""
+    return threading.current_thread() in _training or not other_threads_train()
+
+
+def in_backward_pass() -> bool:
+    """Also true on the threads to which autograd hands each GPU's share."""
+    return torch._C._current_graph_task_id() != -1
+
+
+def is_capturing() -> bool:
+    """Nothing runs while a CUDA graph is captured: a read would fail it, and an operation would become part of it."""
+    try:
+        return torch.cuda.is_current_stream_capturing()
+    except RuntimeError:  # no CUDA
+        return False
+
+
+def _switch() -> None:
+    global _handle
+    with _switching:
+        wanted = _on and (not _aside or (len(_training) > 1 and other_threads_train()))
+        if wanted and _handle is None and _hook is not None:
+            _handle = register_module_forward_pre_hook(_hook)
+        elif not wanted and _handle is not None:
+            _handle.remove()
+            _handle = None
+
+
+def _new_lock() -> None:
+    global _switching
+    _switching = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_new_lock)

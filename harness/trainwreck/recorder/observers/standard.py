@@ -1,0 +1,29 @@
+"""The observers that every run has, in the order in which they are told. A `Library` adds its own."""
+
+from trainwreck.recorder.observers.base import Observer
+from trainwreck.recorder.observers.data.labels import LabelsObserver
+from trainwreck.recorder.observers.data.order import OrderObserver
+from trainwreck.recorder.observers.data.output_rows import TokenRowsObserver
+from trainwreck.recorder.observers.update.loss import LossFormObserver, LossScaleObserver
+from trainwreck.recorder.observers.update.reach import Reach
+from trainwreck.recorder.observers.update.resume import Resumption
+from trainwreck.recorder.observers.update.schedule import Pace
+from trainwreck.recorder.observers.update.shards import Shards
+from trainwreck.recorder.observers.update.weights import Weights
+from trainwreck.recorder.probes.attention import AttentionObserver
+from trainwreck.recorder.probes.gradient import GradientCheck
+
+OBSERVERS: tuple[type[Observer], ...] = (
+    OrderObserver,
+    LabelsObserver,
+    TokenRowsObserver,
+    AttentionObserver,
+    Shards,
+    LossFormObserver,
+    LossScaleObserver,
+    GradientCheck,  # takes its hooks off the weights before `Reach` looks for the script's
+    Reach,
+    Weights,
+    Pace,
+    Resumption,
+)

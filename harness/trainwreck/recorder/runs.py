@@ -1,0 +1,76 @@
+"""The runs of one process, and the events that belong to none of their steps."""
+
+import threading
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from typing import Any
+
+from trainwreck.recorder.batches.draws import Draws
+from trainwreck.recorder.driver import Driver
+from trainwreck.recorder.follower import Follower
+from trainwreck.recorder.guard import CannotSee, Guard
+from trainwreck.recorder.journal import Journal, place_in_job
+from trainwreck.recorder.options import Options
+from trainwreck.recorder.store.files import ProcessFiles
+from trainwreck.recorder.training import Training
+from trainwreck.run.events.base import Record
+
+MAX_RUNS = 1000
+MAX_EARLY_NOTES = 64
+MAX_OF_A_KIND = 16
+
+
+class Runs:
+    def __init__(self, options: Options, guard: Guard) -> None:
+        self.options, self.guard = options, guard
+        self.all: list[Follower] = []
+        self.draws = Draws()
+        self.tokenizer: Any = None  # where the user named one
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # all that are known, stepped or not
+        self.by_optimizer: weakref.WeakKeyDictionary[Any, Follower] = weakref.WeakKeyDictionary()
+        self.stepped_in_backward = False  # an optimizer has, perhaps on one of autograd's threads
+        self._files: ProcessFiles | None = None
+        self._beginning = threading.Lock()
+        self._early_notes: deque[Record] = deque(maxlen=MAX_EARLY_NOTES)
+        self._told: defaultdict[tuple[Training | None, str], set[Hashable]] = defaultdict(set)
+
+    def begin(self, driver: Driver) -> Follower:
+        with self._beginning:
+            if len(self.all) >= MAX_RUNS:
+                raise CannotSee(f"only the first {MAX_RUNS} runs of a process are recorded")
+            self._files = self._files or ProcessFiles(self.options, place_in_job()[0])
+            run = Training(Journal(self._files, len(self.all), self.options.text), self.options, driver)
+            self.all.append(Follower(run, self.draws, self.guard))
+            return self.all[-1]
+
+    def last_trained(self) -> Training | None:
+        return next((follower.run for follower in reversed(self.all) if follower.run.steps_taken), None)
+
+    def note(self, event: Record) -> None:
+        """Write an event from outside a step: at the last step that was taken, or else at the first to come."""
+        if run := self.last_trained():
+            run.note(event.at(run.next_step - 1))
+        elif self.all and (run := self.all[-1].run).subject is not None and not run.ended:
+            run.note(event)
+        else:
+            self._early_notes.append(event)
+
+    def note_if_new(self, event: Record, gist: Hashable = None) -> None:
+        """For calls that a script may make thousands of times. By default the `gist` is the whole event."""
+        told = self._told[self.last_trained(), event.kind]
+        gist = repr(event) if gist is None else gist
+        if gist not in told and len(told) < MAX_OF_A_KIND:
+            told.add(gist)
+            self.note(event)
+
+    def write_early_notes(self, run: Training) -> None:
+        while self._early_notes:
+            run.guard("notes", run.note, self._early_notes.popleft())
+
+    def write_what_is_left(self) -> None:
+        """A script that only loads or generates gets a run with no step."""
+        if self._early_notes or (not self.all and "steps" in self.guard.blind_spots):
+            run = (self.all[-1] if self.all else self.begin(Driver())).run
+            run.next_step = max(run.next_step - 1, 1)
+            self.write_early_notes(run)

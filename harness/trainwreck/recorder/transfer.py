@@ -1,0 +1,103 @@
+"""Brings tensors to the host together, since each read from a device makes the host wait for all its work.
+
+`fetch` only sets a copy aside. The first `value` that is asked for reads everything that was set aside, at once.
+"""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+MAX_WAITING = 4096  # a loop may call its model for ever, and never take the step at which these are read
+_NUMPY_TYPES = {
+    torch.bool: np.bool_,
+    torch.uint8: np.uint8,
+    torch.int8: np.int8,
+    torch.int16: np.int16,
+    torch.int32: np.int32,
+    torch.int64: np.int64,
+    torch.float32: np.float32,
+    torch.float64: np.float64,
+}
+
+
+class Fetched:
+    """A tensor's values as they were when it was fetched."""
+
+    __slots__ = ("_array", "_tensor", "shape")
+
+    def __init__(self, array: NDArray[Any] | None, tensor: Any = None) -> None:
+        self._array, self._tensor = array, tensor
+        self.shape: tuple[int, ...] = tuple(tensor.shape) if array is None else array.shape
+
+    @property
+    def arrived(self) -> bool:
+        """Whether `value` costs nothing."""
+        return self._array is not None
+
+    @property
+    def value(self) -> NDArray[Any]:
+        if self._array is None:
+            _read(self)
+        assert self._array is not None
+        return self._array
+
+    def __float__(self) -> float:
+        return float(self.value.item())
+
+
+_waiting: deque[Fetched] = deque()
+
+
+def is_on_host(tensor: Any) -> bool:
+    return tensor.is_cpu
+
+
+def fetch(tensor: Any, is_ours: bool = False) -> Fetched:
+    """Also takes a number, for settings such as a learning rate that may be either.
+
+    A tensor that `is_ours` cannot change, and needs no copy.
+    """
+    if not isinstance(tensor, torch.Tensor):
+        return Fetched(np.asarray(tensor))
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if hasattr(tensor, "to_local"):
+        tensor = tensor.to_local()
+    if tensor.dtype not in _NUMPY_TYPES:
+        tensor, is_ours = tensor.float(), True
+    # A copy on the host too: a tensor that has shared its memory with numpy can never be resized again.
+    tensor = tensor.contiguous() if is_ours else tensor.clone(memory_format=torch.contiguous_format)
+    if is_on_host(tensor):
+        return Fetched(tensor.numpy())
+    fetched = Fetched(None, tensor)
+    _waiting.append(fetched)
+    if len(_waiting) >= MAX_WAITING:
+        _read(fetched)
+    return fetched
+
+
+def to_host(tensor: Any) -> NDArray[Any]:
+    """Read now. Only for the steps that are not ordinary: the first few, a probe, a NaN."""
+    return fetch(tensor).value
+
+
+def _read(wanted: Fetched) -> None:
+    unread = {wanted: wanted._tensor}
+    try:
+        while True:  # `popleft` is atomic, and another thread may be reading too
+            other = _waiting.popleft()
+            unread[other] = other._tensor
+    except IndexError:
+        unread = {fetched: tensor for fetched, tensor in unread.items() if tensor is not None}
+    if not unread:
+        return
+    device = next(iter(unread.values())).device
+    parts = [tensor.reshape(-1).view(torch.uint8).to(device) for tensor in unread.values()]
+    content, offset = torch.cat(parts).cpu().numpy(), 0
+    for fetched, tensor in unread.items():
+        part = content[offset : offset + tensor.nbytes].copy()
+        fetched._array, fetched._tensor = part.view(_NUMPY_TYPES[tensor.dtype]).reshape(fetched.shape), None
+        offset += len(part)
