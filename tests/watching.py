@@ -111,6 +111,6 @@ def weights_of(model):
     """Equal only where every bit is."""
     tensors = [(name, local(tensor)) for name, tensor in model.state_dict().items()]
     return {
-        name: tensor.detach().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+        name: tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
         for name, tensor in tensors
     }

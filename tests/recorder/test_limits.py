@@ -15,14 +15,14 @@ from datasets import Dataset
 
 import trainwreck
 from recorder import tiny
-from trainwreck.recorder import training
+from trainwreck.recorder import follower
 from trainwreck.run.events.probes import GradientSample
 from trainwreck.run.recording import read_recording
 from watching import on_ranks, record, watching
 
 
 def test_a_fault_in_a_hook_costs_one_warning(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(training, "gradient_norms", lambda *_: 1 / 0)
+    monkeypatch.setattr(follower, "gradient_norms", lambda *_: 1 / 0)
     with watching(tmp_path):
         watched = tiny.loop()
     assert watched == tiny.loop()

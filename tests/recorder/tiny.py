@@ -20,6 +20,7 @@ SHAPES = {
     "gpt2": {},
     "opt": {"ffn_dim": 64, "word_embed_proj_dim": 32},
     "phi": {"intermediate_size": 64},
+    "mixtral": {"intermediate_size": 64},
 }
 
 

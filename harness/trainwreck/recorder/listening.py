@@ -53,7 +53,9 @@ def is_aside() -> bool:
 
 
 def this_thread_trains() -> None:
-    _training.add(threading.current_thread())
+    if (thread := threading.current_thread()) not in _training:
+        _training.add(thread)
+        _switch()  # another thread may have taken the hook away
 
 
 def other_threads_train() -> bool:

@@ -36,7 +36,9 @@ def note_last_batch(run: Training, window: Window, draws: Draws, call: Call, wai
         batch = _read_call(run, draws, call)
     else:
         draw = call.expected_draw = draws.expect(fed.shape)
-        known = draw.fed if draw and draw.fed and draw.fed.arrived else fed.without_values()
+        if draw and draw.fed and not draw.fed.arrived:  # the data set itself is on the device
+            draw = replace(draw, fed=None)
+        known = draw.fed if draw and draw.fed else fed.without_values()
         batch = _batch_of(run, call, replace(known, other_inputs=fed.other_inputs), draw)
     run.journal.about_to_feed(run.next_step, fed.shape, batch.samples(window.backward_passes))
 

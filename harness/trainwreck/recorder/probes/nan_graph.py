@@ -47,7 +47,7 @@ def _saved_by(node: Any) -> list[Any] | None:
 
 
 def _is_spoiled(value: Any) -> bool:
-    if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+    if not isinstance(value, torch.Tensor) or not value.is_floating_point() or not value.ndim:
         return False
     value = local(value).detach()
     # FSDP frees the storage of the weights that it has sharded again. Minus infinity is a masked score.

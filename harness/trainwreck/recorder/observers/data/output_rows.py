@@ -38,7 +38,8 @@ class TokenRowsObserver(TargetsObserver):
             self.run.note(OutputRows(frozen=False, module=None, tokens=[]))
             return
         weight = head.weight
-        if is_sharded(weight) or weight.is_meta or weight.ndim != 2 or not weight.is_floating_point():
+        is_whole = isinstance(weight, torch.nn.Parameter) and not is_sharded(weight)  # FSDP1 leaves a view
+        if not is_whole or weight.is_meta or weight.ndim != 2 or not weight.is_floating_point():
             raise CannotSee("the output head is sharded, offloaded or quantized")
         wanted = fed.targets[fed.counted & ~fed.padding]
         special = set(fed.special.reserved) - {fed.special.pad} | set(fed.special.stops)

@@ -1,0 +1,130 @@
+"""What the recorder takes from an emulated GPU: no more memory than the run's own peak, and two reads a step."""
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+
+from recorder import emulated, tiny
+from trainwreck.detectors.judge import judge
+from trainwreck.run.events.probes import NanOrigin
+from trainwreck.run.recording import read_recording
+from watching import alarms, faults_of_the_recorder, watching
+
+MAX_PEAK = 1.02
+
+
+class SpoiledGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context, values):
+        return values.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * torch.nan
+
+
+def full_fine_tuning():
+    """Most of the memory is weights and optimizer state."""
+    model = tiny.causal("qwen2", vocab_size=4096, hidden_size=256, intermediate_size=1024, use_cache=False)
+    model.gradient_checkpointing_enable()
+    return model, (1, 120)
+
+
+def adapter_with_a_large_vocabulary():
+    """Most of the memory is logits."""
+    model = tiny.causal("qwen2", vocab_size=152_064, hidden_size=8, use_cache=False)
+    return get_peft_model(model, LoraConfig(target_modules=["q_proj"], r=2)), (1, 64)
+
+
+def long_sequences():
+    model = tiny.causal("qwen2", vocab_size=152_064, hidden_size=8, use_cache=False)
+    return get_peft_model(model, LoraConfig(target_modules=["q_proj"], r=2)), (1, 4096)
+
+
+def peak_of(make, out, steps=3, spoil=None, capacity=None):
+    """`spoil` wraps the second layer's MLP for the last step."""
+    model, shape = make()
+    optimizer = torch.optim.AdamW([w for w in model.train().parameters() if w.requires_grad], 1e-3)
+    mlp = next(part for name, part in model.named_modules() if name.endswith("layers.1.mlp"))
+    with watching(out), emulated.DeviceMemory(model, capacity) as memory:
+        for step in range(1, steps + 1):
+            if spoil and step == steps:
+                mlp.forward = lambda values, sound=mlp.forward: spoil(sound(values))
+            ids = torch.randint(model.config.vocab_size, shape)
+            model(input_ids=ids, labels=ids).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    return memory.peak
+
+
+@pytest.mark.parametrize(
+    "make",
+    [full_fine_tuning, adapter_with_a_large_vocabulary, pytest.param(long_sequences, marks=pytest.mark.costly)],
+)
+def test_the_probes_fit_where_the_run_fills_95_percent(make, tmp_path, record_property):
+    plain = peak_of(make, None)
+    watched = peak_of(make, tmp_path, capacity=plain / 0.95)
+    record_property("peak", watched / plain)
+    assert watched <= MAX_PEAK * plain
+    (run,) = read_recording(tmp_path)
+    assert not run.blind_spots
+    assert not alarms(run)
+    assert {"future-leak", "gradient-mismatch"} <= set(judge(run).passed)
+
+
+@pytest.mark.parametrize("make", [full_fine_tuning, adapter_with_a_large_vocabulary])
+@pytest.mark.parametrize(
+    ("spoil", "stage"), [(SpoiledGradient.apply, "backward"), (lambda values: values * torch.nan, "forward")]
+)
+def test_a_nan_is_traced_within_the_runs_own_peak(make, spoil, stage, tmp_path, record_property):
+    plain = peak_of(make, None, spoil=spoil)
+    watched = peak_of(make, tmp_path, spoil=spoil, capacity=plain / 0.95)
+    record_property("peak", watched / plain)
+    assert watched <= MAX_PEAK * plain
+    (run,) = read_recording(tmp_path)
+    assert not faults_of_the_recorder(run)
+    origin = run.events_of(NanOrigin)[0]
+    assert origin.stage == stage
+    assert origin.module.endswith("layers.1.mlp")
+
+
+@pytest.mark.parametrize("accumulation", [1, 4])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_an_ordinary_step_reads_twice_and_never_before_its_last_backward_pass(
+    accumulation, scaled, tmp_path, monkeypatch
+):
+    model, per_step = tiny.causal().train(), []
+    optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler("cpu", enabled=scaled)
+    with watching(tmp_path), emulated.device_reads(monkeypatch) as reads:
+        batches = iter(tiny.loader(tiny.texts(4 * accumulation * 30)))
+        for _ in range(30):
+            reads.clear()
+            for _ in range(accumulation):
+                scaler.scale(model(**next(batches)).loss / accumulation).backward()
+            during_the_passes = list(reads)
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+            per_step.append((during_the_passes, list(reads)))
+    for during_the_passes, in_all in per_step[15:]:
+        assert not during_the_passes
+        assert 1 <= len(in_all) <= 2
+    (run,) = read_recording(tmp_path)
+    assert not alarms(run)
+    assert all(sample.row is not None and sample.loss for sample in run.batches.samples(25))
+
+
+@pytest.mark.parametrize("make", [tiny.trainer, tiny.sft])
+def test_a_trainers_ordinary_step_reads_twice(make, tmp_path, monkeypatch):
+    from transformers import TrainerCallback
+
+    class Count(TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            before.append(len(reads))
+
+    before = []
+    with watching(tmp_path), emulated.device_reads(monkeypatch) as reads:
+        made = make(max_steps=24, gradient_accumulation_steps=2)
+        made.add_callback(Count)
+        made.train()
+    assert len(reads[before[15] :]) <= 2 * len(before[15:])
