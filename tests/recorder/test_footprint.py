@@ -59,7 +59,11 @@ def peak_of(make, out, steps=3, spoil=None, capacity=None):
 
 @pytest.mark.parametrize(
     "make",
-    [full_fine_tuning, adapter_with_a_large_vocabulary, pytest.param(long_sequences, marks=pytest.mark.costly)],
+    [
+        full_fine_tuning,
+        adapter_with_a_large_vocabulary,
+        pytest.param(long_sequences, marks=pytest.mark.costly),
+    ],
 )
 def test_the_probes_fit_where_the_run_fills_95_percent(make, tmp_path, record_property):
     plain = peak_of(make, None)

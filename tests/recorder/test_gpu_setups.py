@@ -220,7 +220,9 @@ def on_one_gpu(model, **settings):
 def quantized(folder, **settings):
     tiny.causal(hidden_size=64).save_pretrained(folder)
     config = transformers.BitsAndBytesConfig(**settings)
-    loaded = transformers.AutoModelForCausalLM.from_pretrained(folder, quantization_config=config, device_map=0)
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, quantization_config=config, device_map=0
+    )
     return with_lora(loaded)
 
 
