@@ -71,6 +71,10 @@ def through_folder(path, action):
         os.close(descriptor)
 
 
+def empty_at(name, folder):
+    os.close(os.open(name, os.O_WRONLY | os.O_TRUNC, dir_fd=folder))
+
+
 def through_descriptor(path):
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -129,7 +133,7 @@ ACTIONS = {
     "chmod": lambda a, b: as_path(a).chmod(0o700),
     "fchmod": lambda a, b: through_descriptor(a),
     "utime": lambda a, b: os.utime(a, (1, 1)),
-    "open at": lambda a, b: through_folder(a, lambda name, at: os.close(os.open(name, os.O_WRONLY | os.O_TRUNC, dir_fd=at))),
+    "open at": lambda a, b: through_folder(a, empty_at),
     "unlink at": lambda a, b: through_folder(a, lambda name, at: os.unlink(name, dir_fd=at)),
     "chdir": lambda a, b: from_inside(a),
     "atomic": lambda a, b: atomically(a, "."),

@@ -137,22 +137,25 @@ open(os.devnull, "w").write("x")
 with multiprocessing.Manager() as manager, multiprocessing.Pool(1) as pool:
     answer = manager.list(pool.map(abs, [-7]))[0]
 open(sys.argv[1] + "/data", "w").write("new")
+open(sys.argv[3], "w").write("new")
 with socket.socket(socket.AF_UNIX) as client:
     client.connect(sys.argv[2] + "/socket")
     client.send(b"%d" % answer)
 """
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as memory,
+        tempfile.NamedTemporaryFile(dir="/dev/shm") as at_the_top,
         tempfile.TemporaryDirectory() as short,
         socket.create_server(f"{short}/socket", family=socket.AF_UNIX) as server,
     ):
         Path(memory, "data").write_text("earlier")
-        result = check(saved, "--", sys.executable, "-c", script, memory, short, setup=setup)
+        result = check(saved, "--", sys.executable, "-c", script, memory, short, at_the_top.name, setup=setup)
         assert result.returncode == 3, result.stderr
         server.settimeout(1)
         with server.accept()[0] as connection:
             assert connection.recv(8) == b"7"
         assert Path(memory, "data").read_text() == "earlier"
+        assert not at_the_top.read()
 
 
 @pytest.mark.parametrize("setup", BOTH)

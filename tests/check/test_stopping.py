@@ -63,10 +63,12 @@ def test_a_python_without_the_recorder_is_stopped_with_the_reason(work):
     assert "without the recorder" in shortfall(report(result))
 
 
-def test_a_loop_with_no_step_to_count_is_stopped(work):
-    result = check(work, "--json", "--", *LOOP, FOR_EVER, "uncounted")
-    assert result.returncode in (1, 3)
-    assert "backward passes with no optimizer step" in shortfall(report(result))
+def test_a_loop_with_no_step_to_count_is_stopped(work, monkeypatch):
+    monkeypatch.chdir(work)
+    monkeypatch.setattr(limits, "SECONDS_UNFOLLOWED", 0.5)
+    outcome = judge_trial(run_trial(list(map(str, [*LOOP, FOR_EVER, "uncounted"])), 10, 300), 10)
+    assert outcome.diagnosis.verdict != "clean"
+    assert "backward passes and no optimizer step" in outcome.shortfall
 
 
 def test_the_time_limit_ends_what_check_started_and_nothing_else(work):

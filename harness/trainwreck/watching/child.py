@@ -5,20 +5,18 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import psutil
 
-import trainwreck.recorder
 from trainwreck.errors import InputError
 from trainwreck.recorder import signals
 from trainwreck.recorder.options import ENVIRONMENT_VARIABLE, Options
+from trainwreck.recorder.trial.plan import BOOT_FOLDER
 from trainwreck.watching.signals import Relay
 
-BOOT_FOLDER = Path(trainwreck.recorder.__file__).with_name("boot")
 STOP_GRACE_SECONDS = 30.0  # for ranks to stop by themselves at the end of a step
 _LOOK_EVERY_SECONDS = 1.0
 
@@ -54,10 +52,8 @@ class Child:
 
 
 @contextlib.contextmanager
-def started(
-    command: Sequence[str], options: Options, variables: Mapping[str, str] | None = None, **popen: Any
-) -> Iterator[Child]:
-    """Inside the block, a signal is the command's and does not end us. `popen` goes to `subprocess.Popen`."""
+def started(command: Sequence[str], options: Options) -> Iterator[Child]:
+    """Inside the block, a signal is the command's and does not end us."""
     search_path = os.pathsep.join(filter(None, [str(BOOT_FOLDER), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory(prefix="trainwreck-") as scratch:
         pipe = Path(scratch) / "signals"
@@ -65,11 +61,10 @@ def started(
             "PYTHONPATH": search_path,
             ENVIRONMENT_VARIABLE: options.to_json(),
             signals.ENVIRONMENT_VARIABLE: f"{os.getpid()}:{pipe}",
-            **(variables or {}),
         }
         with Relay(pipe) as relay:
             try:
-                process = subprocess.Popen(command, env=environment, close_fds=False, **popen)
+                process = subprocess.Popen(command, env=environment, close_fds=False)
             except OSError as error:
                 raise InputError(f"cannot run {command[0]}: {error.strerror}") from error
             relay.command_started()

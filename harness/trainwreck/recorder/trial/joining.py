@@ -20,7 +20,6 @@ from typing import Any
 from trainwreck.recorder.options import ENVIRONMENT_VARIABLE, Options
 from trainwreck.recorder.trial import landlock
 from trainwreck.recorder.trial.native import redirect_native_openers
-from trainwreck.recorder.trial.passes import limit_uncounted_passes
 from trainwreck.recorder.trial.plan import BOOT_FOLDER, Plan
 from trainwreck.recorder.trial.redirect import redirect_files
 from trainwreck.recorder.trial.replacing import Replacement, replace_everywhere
@@ -56,7 +55,6 @@ def join(plan: Plan) -> Options:
         out = plan.mailbox
     _move_where_rename_cannot()
     skip_uploads()
-    limit_uncounted_passes(scratch.stop_file)
     with BADGE.open("rb") as badge:
         _held.append(mmap.mmap(badge.fileno(), 0, access=mmap.ACCESS_READ))
     # Not a `threading.Thread`, which a script that joins all its threads would wait for.

@@ -15,6 +15,19 @@ from trainwreck.watching.trial.mounts import read_mounts
 from trainwreck.watching.trial.ownership import foreign_folders, is_foreign
 
 LARGEST_COPY = 2**24  # bytes, of a file that no overlay can cover
+# How the files in /dev/shm begin through which running processes talk to each other.
+_SHARED_SEGMENTS = (
+    "sem.",
+    "psm_",
+    "torch_",
+    "nccl-",
+    "cuda.",
+    "cuda_",
+    "ucx_",
+    "vader_",
+    "sm_segment",
+    "__KMP",
+)
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _MOVE, _RECURSIVE, _PRIVATE = 1, 1 << 5, 1 << 12, 1 << 13, 1 << 14, 1 << 18
@@ -94,11 +107,15 @@ class _Tree:
             self._bind_read_only(path)
 
     def cover_shared_memory(self) -> None:
-        """Drivers share memory through the files at its top, so only its folders are covered."""
+        """Drivers share memory through new files at its top, so only what it already holds is covered."""
         for path in Path(SHARED_MEMORY).glob("*"):
+            if path.is_symlink() or path.name.startswith(_SHARED_SEGMENTS):
+                continue
             with contextlib.suppress(OSError):
-                if path.is_dir() and not path.is_symlink() and not self._overlay(path):
+                if path.is_dir() and not self._overlay(path):
                     self._bind_read_only(path)
+                elif path.is_file() and os.access(path, os.W_OK):
+                    self._cover_file(path)
 
     def _cover_if_reachable(self, path: Path) -> None:
         """What is not mounted in the new root cannot be written either."""
@@ -154,7 +171,9 @@ class _Tree:
         if path.stat().st_size > LARGEST_COPY or not os.access(path, os.R_OK | os.W_OK):
             self._bind_read_only(path)
         else:
-            shutil.copy2(path, self.inside(path))
+            copy = self._layers / str(next(self._numbers))
+            shutil.copy2(path, copy)
+            _mount(copy, self.inside(path), None, _BIND)
 
     def _bind_read_only(self, path: Path) -> None:
         place = self.inside(path)

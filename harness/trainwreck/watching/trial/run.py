@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -68,7 +69,7 @@ def run_trial(
         if "error" in news:
             raise InputError(news["error"])
         _say_gaps(news, say)
-        status, cut = _supervise(line, process, scratch, Limits(scratch, time_limit))
+        status, cut = _supervise(line, process, scratch, Limits(scratch, time_limit, mailbox))
         line.send({"end": True})
         while "ended" not in (line.receive(None) or {}):
             pass
@@ -78,8 +79,6 @@ def run_trial(
         if out:
             _add_recording(scratch.recording, out)
         braked = scratch.stop_file.exists()
-        if braked and (reason := scratch.stop_file.read_text(encoding="utf-8")):
-            cut = Cut(reason, "Check that the loop calls optimizer.step().")
     if status is None:
         runs = [_as_stopped(run) for run in runs]
     return Trial(runs, status, braked, cut, news["protection"])
@@ -198,9 +197,10 @@ def _keeper(output: IO[Any] | int | None) -> Iterator[tuple[_Line, psutil.Proces
         theirs.set_inheritable(True)
         command = [sys.executable, "-P", "-m", keeper.__name__, str(theirs.fileno())]
         process = subprocess.Popen(command, stdout=output or 2, stderr=output, close_fds=False)
-    ending = [
-        number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL
-    ]
+    catchable = (
+        (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    )
+    ending = [number for number in catchable if signal.getsignal(number) == signal.SIG_DFL]
     for number in ending:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     line = _Line(ours)
