@@ -17,6 +17,7 @@ os.environ |= {"TRANSFORMERS_VERBOSITY": "error", "HF_DATASETS_DISABLE_PROGRESS_
 
 class Part(StrEnum):
     overhead = "overhead"
+    judge = "judge"
     junk = "junk"
     reading = "reading"
 
@@ -32,6 +33,7 @@ def main(
 ) -> None:
     """Print each figure beside its target. Exits with 1 if a target is missed."""
     import junk_row
+    import live_judge
     import overhead
     import reading
     from transformers.utils.logging import disable_progress_bar
@@ -50,6 +52,8 @@ def main(
         with tempfile.TemporaryDirectory(prefix="trainwreck-bench-") as scratch:
             if part is Part.overhead:
                 met.append(overhead.report(Path(scratch), models, pairs, device))
+            elif part is Part.judge:
+                met.append(live_judge.report(Path(scratch)))
             elif part is Part.junk:
                 met.append(junk_row.report(Path(scratch), seeds))
             else:

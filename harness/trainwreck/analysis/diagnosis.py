@@ -1,11 +1,12 @@
 """Reads a recording or a log, judges each of its runs, and sums up."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from trainwreck.analysis.alarms import with_alarms
 from trainwreck.analysis.strict_json import strict
 from trainwreck.detectors import DETECTORS, known_detectors
 from trainwreck.detectors.judge import Finding, Judgement, Verdict, in_reading_order, judge, overall_verdict
@@ -72,7 +73,7 @@ def read_runs(path: str | PathLike[str], options: LogOptions | None = None) -> l
         )
 
         runs = RecordingReader(Path(path)).read_labelled()
-        return [LabelledRun(one.label or f"run {index}", one.run) for index, one in enumerate(runs)]
+        return [replace(one, label=one.label or f"run {index}") for index, one in enumerate(runs)]
     return read_logs(fspath(path), options or LogOptions())
 
 
@@ -81,7 +82,10 @@ def diagnose_runs(runs: Sequence[LabelledRun], *, ignore: Iterable[str] = ()) ->
     if not runs:
         return Diagnosis("undecided", [], [], [], [Unchecked(d.name, None, NO_TRAINING) for d in DETECTORS])
     detectors = [detector for detector in DETECTORS if detector.name not in ignored]
-    judgements = [judge(labelled.run, index, detectors) for index, labelled in enumerate(runs)]
+    judgements = [
+        with_alarms(judge(one.run, index, detectors), one.alarms, index, detectors)
+        for index, one in enumerate(runs)
+    ]
     findings = in_reading_order(finding for judgement in judgements for finding in judgement.findings)
     cleared = {name for judgement in judgements for name in judgement.passed}
     cleared -= {finding.detector for finding in findings}

@@ -3,7 +3,7 @@
 import typer
 
 from trainwreck.cli.cases import cases, list_cases
-from trainwreck.cli.check import CheckCommand, check
+from trainwreck.cli.check import check
 from trainwreck.cli.compare import compare, merge
 from trainwreck.cli.diagnose import diagnose
 from trainwreck.cli.explain import explain
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(cls=WatchCommand, context_settings=PASS_THROUGH)(watch)
-app.command(cls=CheckCommand, context_settings=PASS_THROUGH)(check)
+app.command(cls=WatchCommand, context_settings=PASS_THROUGH)(check)
 app.command()(diagnose)
 app.command()(inspect)
 app.command()(explain)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from trainwreck.cli.output import print_json, print_text
-from trainwreck.cli.watch import Command, WatchCommand, to_run
+from trainwreck.cli.watch import Command, to_run
 from trainwreck.errors import InputError
 
 DEFAULT_STEPS = 10
@@ -19,10 +19,6 @@ LONGEST_TIMEOUT_SECONDS = 10**7
 class Protection(StrEnum):
     OVERLAY = "overlay"
     REDIRECT = "redirect"
-
-
-class CheckCommand(WatchCommand):
-    pass
 
 
 def check(

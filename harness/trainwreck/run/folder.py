@@ -14,6 +14,7 @@ MARKER = "trainwreck-recording.txt"  # so that a script that never trained still
 EVENTS_SUFFIX = ".events.jsonl"
 STATE_SUFFIX = ".state"
 BATCHES_SUFFIX = ".batches"
+ALARMS_SUFFIX = ".alarms"
 
 _STEM = re.compile(r"-rank(\d+)-(\w+)-(\d+)-\w+" + re.escape(EVENTS_SUFFIX) + "$")
 _MARKER_TEXT = """\

@@ -127,11 +127,28 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Alarm:
+    """A warning or an error, as it was printed while the run lasted."""
+
+    said_at: int  # the run's last step at that time
+    detector: str
+    severity: Literal["error", "warning"]
+    message: str
+    fix: str
+    step: int | None
+    rank: int | None
+    evidence: dict[str, Any]
+    location: tuple[str, int] | None  # a file and a line
+    setting: str | None
+
+
+@dataclass(frozen=True)
 class LabelledRun:
-    """A run and what to call it in a report. Detectors never get the label."""
+    """A run, what to call it in a report, and what has been said of it. Detectors get only the run."""
 
     label: str
     run: Run
+    alarms: tuple[Alarm, ...] = ()
 
 
 def _cut(curves: Mapping[str, Series], step: int) -> dict[str, Series]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from threading import Event, Lock, Thread
 
+from trainwreck.analysis.alarms import as_alarm
 from trainwreck.detectors import DETECTORS, stall, unfinished
 from trainwreck.detectors.judge import Finding, judge
 from trainwreck.detectors.needs import UNFOLLOWED
@@ -18,6 +19,7 @@ from trainwreck.recorder.options import Options
 from trainwreck.report.findings import finding_text
 from trainwreck.report.text import plain
 from trainwreck.run.model import Run
+from trainwreck.run.recording.alarms import write_alarm
 from trainwreck.run.recording.process import RankLog
 from trainwreck.run.recording.reader import RecordingReader
 from trainwreck.watching.own_files import OwnFiles
@@ -87,16 +89,16 @@ class LiveJudge:
     def _judge(self, index: int, logs: list[RankLog], running: bool) -> None:
         run = self._reader.labelled(logs).run
         key = (logs[0].stem, logs[0].number)
-        if (
-            UNFOLLOWED in run.blind_spots and UNFOLLOWED not in run.failed_parts
-        ):  # the recorder warns of a fault
+        # The recorder itself warns of its own faults.
+        if UNFOLLOWED in run.blind_spots and UNFOLLOWED not in run.failed_parts:
             why = " ".join([sentence(run.blind_spots[UNFOLLOWED]), run.remedies.get(UNFOLLOWED, "")]).strip()
             self._say_once((logs[0].stem, UNFOLLOWED), f"warning: cannot follow this run. {plain(why)}")
         for finding in self._findings(run, index, running):
             if not finding.is_alarm:
                 continue
             again_at = finding.step if finding.detector == stall.DETECTOR.name else None
-            self._say_once((key, finding.detector, again_at), finding_text(finding))
+            if self._say_once((key, finding.detector, again_at), finding_text(finding)) and running:
+                write_alarm(logs[0], as_alarm(finding, run.last_step))
             if finding.severity == "error" and finding.detector != unfinished.DETECTOR.name:
                 self.found_error = True
                 self._stop(logs[0].job, running)
@@ -111,13 +113,14 @@ class LiveJudge:
         settled = run.until(reported) if reported else run
         return judge(settled, index, of_steps).findings + judge(run, index, of_pauses).findings
 
-    def _say_once(self, key: object, text: str) -> None:
-        if key not in self._said:
-            self._said.add(key)
-            with contextlib.suppress(
-                OSError, ValueError
-            ):  # a closed stderr must not keep the run from stopping
-                print(f"\ntrainwreck: {text}\n", file=sys.stderr, flush=True)
+    def _say_once(self, key: object, text: str) -> bool:
+        if key in self._said:
+            return False
+        self._said.add(key)
+        # A closed stderr must not keep the run from stopping.
+        with contextlib.suppress(OSError, ValueError):
+            print(f"\ntrainwreck: {text}\n", file=sys.stderr, flush=True)
+        return True
 
     def _stop(self, job: str, running: bool) -> None:
         if self._stop_file:

@@ -13,7 +13,8 @@ from trainwreck.run.events.memory import MemoryPeaks
 from trainwreck.run.events.pauses import Pause
 from trainwreck.run.events.progress import Begin, BlindSpot, End, Layers
 from trainwreck.run.folder import EVENTS_SUFFIX, event_files, is_being_written
-from trainwreck.run.model import RECORD_AGAIN, Ending, LabelledRun, LayerGradients, Rank, Run, Series
+from trainwreck.run.model import RECORD_AGAIN, Alarm, Ending, LabelledRun, LayerGradients, Rank, Run, Series
+from trainwreck.run.recording.alarms import read_alarms
 from trainwreck.run.recording.batches import StoredBatches, read_state
 from trainwreck.run.recording.process import ProcessLog, RankLog
 
@@ -36,7 +37,8 @@ class RecordingReader:
         paths = [path for path in event_files(self._folder) if path not in self._skip]
         # Asked first, since a process may write its end and exit while we read.
         alive = set(filter(is_being_written, paths))
-        return [self.labelled(group, alive) for group in self.grouped(self.catch_up(paths))]
+        groups = self.grouped(self.catch_up(paths))
+        return [replace(self.labelled(group, alive), alarms=_alarms(group)) for group in groups]
 
     def catch_up(self, paths: Iterable[Path]) -> list[RankLog]:
         """Take in what is new in these files. Returns all that has been read, from any file."""
@@ -64,6 +66,10 @@ class RecordingReader:
             for rank, log in zip(run.ranks, logs, strict=True)
         )
         return LabelledRun(next((log.name for log in logs if log.name), ""), replace(run, ranks=tuple(ranks)))
+
+
+def _alarms(logs: list[RankLog]) -> tuple[Alarm, ...]:
+    return tuple(alarm for log in logs for alarm in read_alarms(log))
 
 
 def _holds_evidence(log: RankLog) -> bool:

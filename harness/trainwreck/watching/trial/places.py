@@ -56,8 +56,8 @@ def _candidates(environment: Mapping[str, str], theirs: list[Path]) -> Iterator[
         home = Path(environment.get(variable) or shared / default).expanduser().resolve()
         if not _holds_any(home, theirs):
             yield from (((home / cache).resolve(), variable in environment) for cache in caches)
-    for default in (shared / "pip", shared / "torch_extensions", _home(environment) / ".triton"):
-        yield default.resolve(), False
+    for cache in (shared / "pip", shared / "torch_extensions", _home(environment) / ".triton"):
+        yield cache.resolve(), False
     for variable in _CACHE_VARIABLES:
         if environment.get(variable):
             cache = Path(environment[variable]).expanduser().resolve()

@@ -18,13 +18,13 @@ from typing import IO, Any
 
 import psutil
 
+from trainwreck.analysis.diagnosis import read_runs
 from trainwreck.errors import InputError
 from trainwreck.recorder.options import ENVIRONMENT_VARIABLE, Options
 from trainwreck.recorder.trial.plan import BOOT_FOLDER, Plan
 from trainwreck.recorder.trial.scratch import Scratch
 from trainwreck.run import folder
-from trainwreck.run.model import Ending, Run
-from trainwreck.run.recording.reader import RecordingReader
+from trainwreck.run.model import Ending, LabelledRun, Run
 from trainwreck.watching.child import STOP_GRACE_SECONDS
 from trainwreck.watching.trial import keeper, places
 from trainwreck.watching.trial.keeper import Order, Protection
@@ -35,11 +35,15 @@ LOOK_EVERY_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Trial:
-    runs: list[Run]
+    labelled: list[LabelledRun]
     status: int | None  # the command's, negative for a signal. None where we ended it
     braked: bool  # the recorder told the script to exit
     cut: Cut | None
     protection: Protection
+
+    @property
+    def runs(self) -> list[Run]:
+        return [one.run for one in self.labelled]
 
 
 def run_trial(
@@ -75,12 +79,12 @@ def run_trial(
             pass
         if mailbox:
             _add_recording(mailbox.recording, scratch.recording)
-        runs = RecordingReader(folder.create(scratch.recording)).read()
+        runs = read_runs(folder.create(scratch.recording))
         if out:
             _add_recording(scratch.recording, out)
         braked = scratch.stop_file.exists()
     if status is None:
-        runs = [_as_stopped(run) for run in runs]
+        runs = [replace(one, run=_as_stopped(one.run)) for one in runs]
     return Trial(runs, status, braked, cut, news["protection"])
 
 
@@ -96,9 +100,8 @@ def _order(
     arguments = _paths_in(command)
     caches = places.cache_folders(environment, [Path.cwd(), *arguments])
     options = Options(str(scratch.recording), max_steps=steps).to_json()
-    plan = Plan(
-        options, str(scratch.root), mailbox and str(mailbox.recording), list(map(str, caches)), time_limit
-    )
+    for_other_nodes = str(mailbox.recording) if mailbox else None
+    plan = Plan(options, str(scratch.root), for_other_nodes, list(map(str, caches)), time_limit)
     named = [*arguments, *_paths_in([value for value in environment.values() if value.startswith("/")])]
     search_path = [str(BOOT_FOLDER), plan.to_path_entry(), environment.get("PYTHONPATH")]
     environment |= {"PYTHONPATH": os.pathsep.join(filter(None, search_path)), ENVIRONMENT_VARIABLE: options}

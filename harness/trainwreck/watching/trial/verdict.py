@@ -8,7 +8,6 @@ from trainwreck.analysis.diagnosis import Diagnosis, Unchecked, diagnose_runs
 from trainwreck.detectors import unfinished
 from trainwreck.detectors.judge import Finding, in_reading_order
 from trainwreck.report.text import counted
-from trainwreck.run.model import LabelledRun
 from trainwreck.watching.trial.run import Trial
 
 FEWEST_STEPS = 3  # the weights, the gradient and the learning rate are first compared over these
@@ -25,8 +24,7 @@ class Outcome:
 
 
 def judge_trial(trial: Trial, steps: int, ignore: Sequence[str] = ()) -> Outcome:
-    labelled = [LabelledRun(f"run {number}", run) for number, run in enumerate(trial.runs)]
-    diagnosis = diagnose_runs(labelled, ignore=ignore)
+    diagnosis = diagnose_runs(trial.labelled, ignore=ignore)
     taken = max((len(run.curve("loss")) for run in trial.runs), default=0)
     early_failure = None
     if trial.status:
