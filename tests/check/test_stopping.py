@@ -104,8 +104,7 @@ def test_another_node_protects_itself_stops_and_tidies_up(shares_home, work, tmp
         assert not mailbox.exists()
 
 
-def test_the_brake_needs_no_stop_folder_and_ends_a_series_of_short_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(Brake, "steps_in_process", 0)
+def test_the_brake_needs_no_stop_folder_and_ends_a_series_of_short_runs(tmp_path):
     brake = Brake(Options("", stop_file=str(tmp_path / "missing/stop"), max_steps=2))
     assert [brake.is_due(1) for _ in range(2 * MOST_RUNS)][-2:] == [False, True]
     with pytest.raises(SystemExit):

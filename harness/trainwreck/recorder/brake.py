@@ -15,21 +15,21 @@ MOST_RUNS = 10  # a script that keeps starting short runs is stopped after the s
 
 
 class Brake:
-    steps_in_process = 0
-
     def __init__(self, options: Options) -> None:
         self._max_steps = options.max_steps
         self._stop_file = Path(options.stop_file) if options.stop_file else None
         self._next_look = 0.0
-        self._stops = 0
+        self._stops = self._steps_in_process = 0
 
     def is_due(self, steps_taken: int) -> bool:
         """Call this once after each step, with the steps of the run that took it."""
-        Brake.steps_in_process += 1
+        self._steps_in_process += 1
+        if steps_taken == 1 and _is_interactive() and not self._max_steps:
+            self._release()
         if self._stops:
             return True
         if self._max_steps:
-            return steps_taken >= self._max_steps or Brake.steps_in_process >= MOST_RUNS * self._max_steps
+            return steps_taken >= self._max_steps or self._steps_in_process >= MOST_RUNS * self._max_steps
         if self._stop_file is None or time.monotonic() < self._next_look:
             return False
         self._next_look = time.monotonic() + LOOK_EVERY_SECONDS
@@ -41,6 +41,17 @@ class Brake:
             with contextlib.suppress(OSError):  # another node may not have the folder
                 self._stop_file.touch()  # so that the command is ended if a rank is left waiting
         self._stops += 1
-        if self._stops > POLITE_STOPS and not hasattr(sys, "ps1"):
+        if self._stops > POLITE_STOPS and not _is_interactive():
             os._exit(status)  # the script catches everything and goes on
         sys.exit(status)
+
+    def _release(self) -> None:
+        """In a notebook, the next run is the user's next try, and owes nothing to the one that was stopped."""
+        self._stops = 0
+        if self._stop_file:
+            with contextlib.suppress(OSError):
+                self._stop_file.unlink()
+
+
+def _is_interactive() -> bool:
+    return hasattr(sys, "ps1")

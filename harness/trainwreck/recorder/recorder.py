@@ -30,7 +30,7 @@ class Recorder:
         try:
             return self._local.loop
         except AttributeError:
-            for thread in [thread for thread in list(self._loops) if not thread.is_alive()]:
+            for thread in [thread for thread in list(self._loops) if _has_ended(thread)]:
                 self.guard("ending", self._loops.pop(thread).end, "finished")
             self._local.loop = self._loops[threading.current_thread()] = Loop(self.runs, self._brake)
             return self._local.loop
@@ -63,12 +63,17 @@ class Recorder:
         with self.occupied():
             self.guard("notes", self.runs.write_what_is_left)
             for thread, loop in list(self._loops.items()):
-                ended_before = not thread.is_alive()
+                ended_before = _has_ended(thread)
                 self.guard(
                     "ending", loop.end, "finished" if ended_before else how, None if ended_before else error
                 )
             for follower in self.runs.all:
                 self.guard("ending", follower.end, how, error)
+
+
+def _has_ended(thread: threading.Thread) -> bool:
+    # While `atexit` handlers run, the main thread already counts as dead.
+    return not thread.is_alive() and thread is not threading.main_thread()
 
 
 class Occupied:

@@ -43,6 +43,7 @@ class LiveJudge:
         self._stop_file = Path(options.stop_file) if options.stop_file else None
         self._paces: defaultdict[RunKey, Pace] = defaultdict(Pace)
         self._said: set[object] = set()
+        self._asked_to_stop: set[tuple[RunKey, Path]] = set()
         self._done = Event()
         self._looking = Lock()
         self._process = os.getpid()
@@ -101,7 +102,7 @@ class LiveJudge:
                 write_alarm(logs[0], as_alarm(finding, run.last_step))
             if finding.severity == "error" and finding.detector != unfinished.DETECTOR.name:
                 self.found_error = True
-                self._stop(logs[0].job, running)
+                self._stop(key, logs[0].job, running)
 
     def _findings(self, run: Run, index: int, running: bool) -> Sequence[Finding]:
         if not running:
@@ -122,7 +123,10 @@ class LiveJudge:
             print(f"\ntrainwreck: {text}\n", file=sys.stderr, flush=True)
         return True
 
-    def _stop(self, job: str, running: bool) -> None:
+    def _stop(self, key: RunKey, job: str, running: bool) -> None:
+        """Each watcher is asked once for each run."""
         if self._stop_file:
             for path in (*(self._files.stop_files(job) if running else ()), self._stop_file):
-                path.touch()
+                if (key, path) not in self._asked_to_stop:
+                    self._asked_to_stop.add((key, path))
+                    path.touch()

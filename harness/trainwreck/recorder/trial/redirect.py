@@ -19,7 +19,7 @@ from trainwreck.recorder.trial.shadow import Shadow
 REFUSAL = "trainwreck refused this write, since it could not be redirected"
 
 _READERS = ("stat", "access", "statvfs", "pathconf", "getxattr", "listxattr")
-_CHANGERS = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr", "chflags", "fchmod", "fchown")
+_CHANGERS = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr", "chflags")
 _CREATORS = ("mkdir", "mkfifo", "mknod")
 _OTHERS = ("open", "lstat", "readlink", "listdir", "scandir", "chdir", "getcwd", "symlink", "link", "unlink")
 # An audit event, and the arguments that name what it changes.
@@ -46,6 +46,8 @@ def redirect_files(shadow: Shadow) -> Operations:
     calls |= {"remove": operations.unlink, "rmdir": operations.rmdir}
     calls |= {"rename": operations.rename, "replace": operations.rename}
     calls["lchown"] = functools.partial(operations.change_with, posix.chown, follow_symlinks=False)
+    calls["fchown"] = functools.partial(operations.change_with, posix.chown)
+    calls["fchmod"] = functools.partial(operations.change_with, posix.chmod)
     for names, method in (
         (_READERS, operations.read_with),
         (_CHANGERS, operations.change_with),

@@ -1,5 +1,6 @@
 """Keeps a half-trained model off the Hugging Face Hub. Downloads are left alone."""
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -8,6 +9,7 @@ from concurrent.futures import Future
 from types import ModuleType
 from typing import Any
 
+from trainwreck.recorder.active import warn
 from trainwreck.recorder.imports import when_imported
 from trainwreck.recorder.trial.replacing import replace_everywhere
 
@@ -23,6 +25,13 @@ def skip_uploads() -> None:
 
 
 def _skip_changes(hub: ModuleType) -> None:
+    try:
+        _replace_methods(hub)
+    except Exception as error:
+        warn(f"uploads are not held back, since this huggingface_hub is not understood ({error!r:.200})")
+
+
+def _replace_methods(hub: ModuleType) -> None:
     names = [name for name in vars(hub.HfApi) if name.startswith(CHANGING)]
     for name in names:
         setattr(hub.HfApi, name, _skipped(hub, getattr(hub.HfApi, name)))
@@ -35,13 +44,10 @@ def _skipped(hub: ModuleType, method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def skip(api: Any, *args: Any, **kwargs: Any) -> Any:
         _say_skipped()
-        repository = inspect.signature(method).bind_partial(api, *args, **kwargs).arguments.get("repo_id", "")
-        address = f"{api.endpoint}/{repository if '/' in repository else 'user/' + (repository or 'model')}"
         result = None
-        if method.__name__ == "create_repo":
-            result = hub.RepoUrl(address, endpoint=api.endpoint)
-        elif method.__name__ in ("create_commit", "upload_file", "upload_folder"):
-            result = _no_commit(hub, address, api.endpoint)
+        with contextlib.suppress(AttributeError, TypeError, ValueError):  # another version of the library
+            arguments = inspect.signature(method).bind_partial(api, *args, **kwargs).arguments
+            result = _answer(hub, method.__name__, api.endpoint, arguments.get("repo_id") or "model")
         if not kwargs.get("run_as_future"):
             return result
         future: Future[Any] = Future()
@@ -51,7 +57,13 @@ def _skipped(hub: ModuleType, method: Callable[..., Any]) -> Callable[..., Any]:
     return skip
 
 
-def _no_commit(hub: ModuleType, address: str, endpoint: str) -> Any:
+def _answer(hub: ModuleType, method: str, endpoint: str, repository: str) -> Any:
+    """Enough of what the Hub would say for `push_to_hub` to go on."""
+    address = f"{endpoint}/{repository if '/' in repository else 'user/' + repository}"
+    if method == "create_repo":
+        return hub.RepoUrl(address, endpoint=endpoint)
+    if method not in ("create_commit", "upload_file", "upload_folder"):
+        return None
     fields = {"commit_url": f"{address}/commit/0", "commit_message": "", "commit_description": "", "oid": "0"}
     if "_endpoint" in hub.CommitInfo.__dataclass_fields__:
         fields["_endpoint"] = endpoint

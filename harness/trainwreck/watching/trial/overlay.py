@@ -17,16 +17,8 @@ from trainwreck.watching.trial.ownership import foreign_folders, is_foreign
 LARGEST_COPY = 2**24  # bytes, of a file that no overlay can cover
 # How the files in /dev/shm begin through which running processes talk to each other.
 _SHARED_SEGMENTS = (
-    "sem.",
-    "psm_",
-    "torch_",
-    "nccl-",
-    "cuda.",
-    "cuda_",
-    "ucx_",
-    "vader_",
-    "sm_segment",
-    "__KMP",
+    *("sem.", "psm_", "torch_", "nccl-", "cuda.", "cuda_"),
+    *("ucx_", "vader_", "sm_segment", "__KMP"),
 )
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
@@ -66,9 +58,10 @@ def enter_overlay(scratch: Scratch, kept: Sequence[Path], named: Sequence[Path])
     _mount(Path(), Path("/"), None, _MOVE)
     os.chroot(".")
     os.chdir(here)
-    if (was_writable and not os.access(here, os.W_OK)) or any(
-        here in path.parents for path in tree.read_only
-    ):
+    if here in tree.rebuilt:
+        raise OSError("the working directory has mounts inside")
+    has_read_only_parts = any(here in path.parents for path in tree.read_only)
+    if has_read_only_parts or (was_writable and not os.access(here, os.W_OK)):
         raise OSError("the working directory cannot be overlaid")
     scratch.overlay_mark.touch()
     return tree.read_only
@@ -82,6 +75,7 @@ class _Tree:
         self._mounts = read_mounts()
         self._numbers = itertools.count()
         self.read_only: list[Path] = []
+        self.rebuilt: list[Path] = []  # their entries are mounts, and cannot be renamed or removed
         self._root = layers / "root"
         self._root.mkdir(parents=True)
         _mount(self._root, self._root, None, _BIND)
@@ -148,6 +142,7 @@ class _Tree:
 
     def _rebuild(self, folder: Path) -> None:
         """An ordinary user may not overlay a folder that has mounts inside, so each entry is covered by itself."""
+        self.rebuilt.append(folder)
         place = self.inside(folder)
         if folder != Path("/"):
             blank = self._layers / str(next(self._numbers))
@@ -181,9 +176,8 @@ class _Tree:
         try:
             _mount(None, place, None, _BIND | _REMOUNT | _READ_ONLY | os.statvfs(path).f_flag & _LOCKED_FLAGS)
         except OSError as error:
-            raise SystemExit(
-                f"{path} cannot be made read-only"
-            ) from error  # past all that tolerates an OSError
+            # Not an OSError, which callers pass over: the path would stay writable.
+            raise RuntimeError(f"{path} cannot be made read-only") from error
         if os.access(path, os.W_OK):
             self.read_only.append(path)
 
