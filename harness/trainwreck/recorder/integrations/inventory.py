@@ -93,5 +93,67 @@ PREPARATION = Patch("trl.trainer.sft_trainer", "SFTTrainer._prepare_dataset", "t
                     ("dataset",))
 # fmt: on
 
-# Private attributes, and public ones that are read with a default, by the module whose source must have them.
-ATTRIBUTES = {}
+# Private attributes, and public ones that are read with a default, by the class or module that must have them.
+ATTRIBUTES = {
+    "torch": "_C _disable_dynamo _foreach_norm",
+    "torch._C": """
+        _are_functorch_transforms_active _autograd _current_graph_task_id _get_tracing_state _has_storage
+        _is_fwd_grad_enabled
+    """,
+    "torch._C._autograd:SavedTensor": "unpack_hook",
+    "torch._C._functions:AccumulateGrad": "variable",
+    "torch._C._functions:NllLossBackward0": "_saved_ignore_index _saved_reduction",
+    "torch._dynamo.eval_frame": "_torchdynamo_orig_callable",
+    "torch._ops:OpOverload": "_schema overloadpacket",
+    "torch:Tensor": "_backward_hooks _post_accumulate_grad_hooks grad grad_fn tolist",
+    "torch:UntypedStorage": "_cdata",
+    "torch.amp:GradScaler": "_per_optimizer_states _scale",
+    "torch.autograd": "_get_sequence_nr",
+    "torch.autograd.graph:Node": "_sequence_nr",
+    "torch.distributed.distributed_c10d": "_get_default_store",
+    "torch.distributed.fsdp:FSDPModule": "reshard",
+    "torch.distributed.fsdp:FullyShardedDataParallel": "sharding_strategy",
+    "torch.distributed.fsdp._common_utils": "_fsdp_flattened",
+    "torch.distributed.tensor:DTensor": "placements to_local",
+    "torch.nn:Module": "_compiled_call_impl _modules _parameters training",
+    "torch.optim.lr_scheduler": "last_epoch lr_lambdas optimizer",
+    "torch.optim:Optimizer": "state",
+    "torch.utils.data.dataloader": """
+        _dataset _dataset_fetcher _in_order _index_sampler _rcvd_idx _send_idx collate_fn
+    """,
+    "transformers:PreTrainedModel": """
+        _hf_peft_config_loaded base_model can_generate config generation_config get_output_embeddings name_or_path
+    """,
+    "transformers:PretrainedConfig": """
+        _attn_implementation is_decoder is_encoder_decoder model_type text_config vocab_size
+    """,
+    "transformers:PreTrainedTokenizerFast": "add_bos_token added_tokens_decoder backend_tokenizer get_vocab",
+    "transformers:PreTrainedTokenizerBase": "all_special_ids chat_template eos_token_id",
+    "transformers:Trainer": "data_collator",
+    "transformers:DataCollatorForSeq2Seq": "tokenizer",
+    "transformers.generation.utils": "sequences",
+    "transformers.modeling_utils": "missing_keys unexpected_keys",
+    "transformers.trainer_callback:CallbackHandler": "model processing_class train_dataloader",
+    "datasets:Dataset": "_indices column_names select",
+    "datasets:IterableDataset": "_distributed",
+    "peft:PeftModel": "get_base_model peft_config",
+    "peft:LoraConfig": "bias target_modules target_parameters",
+    "peft.tuners.lora.layer": "lora_variant parameter_name use_dora weight",
+    "trl:SFTTrainer": "_metrics _prepare_dataset",
+    "trl:SFTConfig": """
+        completion_only_loss dataset_text_field packing packing_strategy shuffle_dataset truncation_mode
+    """,
+    "trl:DPOConfig": "beta precompute_ref_log_probs",
+    "trl:KTOConfig": "desirable_weight",
+    "trl:GRPOTrainer": "reward_funcs",
+    "trl:GRPOConfig": "num_generations",
+    "trl:RewardConfig": "center_rewards_coefficient",
+    "trl.experimental.bco:BCOConfig": "prompt_sample_size",
+    "trl.experimental.gkd:GKDTrainer": "teacher_model",
+    "deepspeed.runtime.zero.partition_parameters": "ds_numel",
+    "lightning:LightningModule": "trainer training_step",
+    "lightning:Trainer": "lightning_module",
+    "lightning.fabric.wrappers": "_forward_module",
+}
+# Read for the sake of a release or a library that the tests do not install.
+UNTESTED_ATTRIBUTES = {"_stored_metrics": "the DPOTrainer of trl before 0.29", "main_grad": "Megatron"}

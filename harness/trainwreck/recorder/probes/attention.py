@@ -1,5 +1,6 @@
 """Finds out what a position can read, by changing some tokens and running a piece of the batch again."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -136,6 +137,10 @@ class AttentionObserver(TargetsObserver):
         self.run.note(AttentionLeak(step=trial.step, **found))
 
     def after_update(self, window: Window) -> None:
+        with contextlib.suppress(NoRoom):  # a trainer has freed them by now, and this may be its last step
+            while self._waiting:
+                self._probe(self._waiting[0])
+                del self._waiting[0]
         if not self._waiting and (not self._open or self.run.nth_step >= LAST_STEP):
             self.sleep_until()
 
