@@ -22,7 +22,17 @@ from watching import watching
 PATCHES = [*inventory.PATCHES, inventory.PREPARATION]
 # Of Python itself, and marks that we set.
 NOT_A_LIBRARYS = {
-    *("_current_frames", "_exit", "_getframe", "exec_module", "exit", "find_spec", "func", "last_value", "ps1"),
+    *(
+        "_current_frames",
+        "_exit",
+        "_getframe",
+        "exec_module",
+        "exit",
+        "find_spec",
+        "func",
+        "last_value",
+        "ps1",
+    ),
     *("_array", "_events", "_found", "_tensor", "draw", "trainwreck_follows"),
 }
 
@@ -63,8 +73,12 @@ def names_that_could_vanish_unnoticed(tree):
 
 
 def test_every_private_or_optional_attribute_that_we_read_is_listed():
-    files = [path for path in Path(trainwreck.recorder.__file__).parent.rglob("*.py") if "trial" not in path.parts]
-    read = {name for path in files for name in names_that_could_vanish_unnoticed(ast.parse(path.read_bytes()))}
+    files = [
+        path for path in Path(trainwreck.recorder.__file__).parent.rglob("*.py") if "trial" not in path.parts
+    ]
+    read = {
+        name for path in files for name in names_that_could_vanish_unnoticed(ast.parse(path.read_bytes()))
+    }
     listed = {*" ".join(inventory.ATTRIBUTES.values()).split(), *inventory.UNTESTED_ATTRIBUTES}
     assert {name for name in read - listed - NOT_A_LIBRARYS if not name.endswith("__")} == set()
 
