@@ -98,7 +98,7 @@ def test_other_programs_and_pythons_without_our_variables_change_nothing(setup, 
     result = check(saved, "--", "sh", "-c", script, setup=setup)
     assert snapshot(saved) == before
     assert ("left: log.old\n" if "overlay" in setup else "left: log.txt out\n") in result.stderr
-    assert ("A write by another program" in result.stderr) == (SETUPS[setup][1] is None)
+    assert ("A write by another program" in result.stderr) == ("overlay" not in setup)
 
 
 def test_an_old_kernel_is_named_and_a_write_round_the_redirection_is_refused(saved):
@@ -113,7 +113,7 @@ def test_an_old_kernel_is_named_and_a_write_round_the_redirection_is_refused(sav
 
 @pytest.mark.parametrize("setup", ["overlay", "overlay-ordinary-user"])
 def test_mounts_inside_the_working_directory_are_covered(setup, saved, tmp_path):
-    line = check_line(setup)
+    line = [word for word in check_line(setup) if word not in ("--protection", "overlay")]
     if not works("unshare", "-Urm", "true"):
         pytest.skip("user namespaces are not allowed here")
     (saved / "da ta,1").mkdir()
@@ -125,7 +125,10 @@ def test_mounts_inside_the_working_directory_are_covered(setup, saved, tmp_path)
     result = subprocess.run(
         [*mount, *line, "--", "sh", "-c", script], cwd=saved, capture_output=True, text=True
     )
-    assert "rowsearliernew\ndone" in result.stderr
+    if setup == "overlay":
+        assert "rowsearliernew\ndone" in result.stderr
+    else:  # the kernel lets only root overlay such a folder
+        assert "no overlay here, since the working directory has mounts inside" in result.stderr
     assert snapshot(tmp_path) == before
 
 

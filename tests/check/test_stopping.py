@@ -135,7 +135,9 @@ def test_too_few_steps_are_never_clean(work, monkeypatch):
     trial = run_trial(list(map(str, [*LOOP, 6])), 10, 300)
 
     def verdict(asked, taken, **changes):
-        shorter = replace(trial, runs=[trial.runs[0].until(taken)], **changes)
+        shorter = replace(
+            trial, labelled=[replace(trial.labelled[0], run=trial.runs[0].until(taken))], **changes
+        )
         return judge_trial(shorter, asked, ["unfinished"]).diagnosis.verdict
 
     assert [verdict(10, 6), verdict(3, 3)] == ["clean", "clean"]

@@ -19,9 +19,8 @@ class Loop:
         self.optimizer = torch.optim.SGD(self.model.parameters(), 0.05)
 
     def loss(self):
-        inputs = torch.rand(8, 4) + (
-            torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
-        )
+        rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+        inputs = torch.rand(8, 4) + rank / 10
         return (self.model(inputs) - inputs.sum(1, keepdim=True)).square().mean()
 
     def step(self, scale=1.0):

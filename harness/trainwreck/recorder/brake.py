@@ -1,5 +1,6 @@
 """Ends a run on request: for `--stop-on-error`, and for `check`."""
 
+import atexit
 import contextlib
 import os
 import sys
@@ -11,6 +12,8 @@ from trainwreck.recorder.options import Options
 
 LOOK_EVERY_SECONDS = 0.1
 POLITE_STOPS = 3
+SECONDS_TO_SETTLE = 0.2
+FAILED = "failed"  # in the stop file, if the script raised on its way out
 MOST_RUNS = 10  # a script that keeps starting short runs is stopped after the steps of this many whole ones
 
 
@@ -40,10 +43,20 @@ class Brake:
         if self._stop_file:
             with contextlib.suppress(OSError):  # another node may not have the folder
                 self._stop_file.touch()  # so that the command is ended if a rank is left waiting
+        if not self._stops and not _is_interactive():
+            atexit.register(self._after_the_script)
         self._stops += 1
         if self._stops > POLITE_STOPS and not _is_interactive():
             os._exit(status)  # the script catches everything and goes on
         sys.exit(status)
+
+    def _after_the_script(self) -> None:
+        if self._stop_file and hasattr(sys, "last_value"):  # a pipe or a launcher may lose the exit status
+            with contextlib.suppress(OSError):
+                self._stop_file.write_text(FAILED)
+        # The script never got to destroy its process group. If gloo's threads still hold the tensors of the last
+        # step when Python shuts down, they abort the process.
+        time.sleep(SECONDS_TO_SETTLE)
 
     def _release(self) -> None:
         """In a notebook, the next run is the user's next try, and owes nothing to the one that was stopped."""

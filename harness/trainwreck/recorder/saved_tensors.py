@@ -61,7 +61,7 @@ def read(node: Any, name: str) -> Any:
 
 def peek_at_all(node: Any) -> list[Any]:
     """What a node keeps in memory, also where it is a custom function or a compiled graph. For their sizes."""
-    names = names_saved_by(type(node))
+    names = names_saved_by(node.__class__)
     if not TELLS_ITS_HOOKS:
         return [read(node, name) for name in names]
     raws = [getattr(node, RAW + name) for name in names]
@@ -74,7 +74,7 @@ def peek_at_all(node: Any) -> list[Any]:
 
 
 def has_hooks(node: Any) -> bool:
-    names = names_saved_by(type(node))
+    names = names_saved_by(node.__class__)
     if not TELLS_ITS_HOOKS:
         return bool(names) and _made_under_hooks(node)
     return any(getattr(getattr(node, RAW + name), "unpack_hook", None) is not None for name in names)

@@ -23,7 +23,7 @@ _traits: weakref.WeakKeyDictionary[Any, Traits] = weakref.WeakKeyDictionary()  #
 def unwrap(module: Any) -> tuple[Any, list[str]]:
     """The model inside, and the names of the wrappers around it."""
     wrappers = []
-    while wrapper := _wrapper_of(type(module), len(libraries.loaded)):
+    while wrapper := _wrapper_of(module.__class__, len(libraries.loaded)):
         wrappers.append(wrapper[0])
         module = getattr(module, wrapper[1])
     return module, wrappers
@@ -40,7 +40,7 @@ def averages_over_ranks(wrapper: str) -> bool:
 
 
 def spans_ranks(module: Any) -> bool:
-    wrapper = _wrapper_of(type(module), len(libraries.loaded))
+    wrapper = _wrapper_of(module.__class__, len(libraries.loaded))
     return averages_over_ranks(wrapper[0]) if wrapper else hasattr(type(module), "reshard")
 
 

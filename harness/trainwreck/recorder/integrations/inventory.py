@@ -101,8 +101,8 @@ ATTRIBUTES = {
         _is_fwd_grad_enabled
     """,
     "torch._C._autograd:SavedTensor": "unpack_hook",
-    "torch._C._functions:AccumulateGrad": "variable",
-    "torch._C._functions:NllLossBackward0": "_saved_ignore_index _saved_reduction",
+    "torch:_C._functions.AccumulateGrad": "variable",
+    "torch:_C._functions.NllLossBackward0": "_saved_ignore_index _saved_reduction",
     "torch._dynamo.eval_frame": "_torchdynamo_orig_callable",
     "torch._ops:OpOverload": "_schema overloadpacket",
     "torch:Tensor": "_backward_hooks _post_accumulate_grad_hooks grad grad_fn tolist",
@@ -125,10 +125,12 @@ ATTRIBUTES = {
         _hf_peft_config_loaded base_model can_generate config generation_config get_output_embeddings name_or_path
     """,
     "transformers:PretrainedConfig": """
-        _attn_implementation is_decoder is_encoder_decoder model_type text_config vocab_size
+        _attn_implementation is_encoder_decoder model_type text_config vocab_size
     """,
     "transformers:PreTrainedTokenizerFast": "add_bos_token added_tokens_decoder backend_tokenizer get_vocab",
-    "transformers:PreTrainedTokenizerBase": "all_special_ids chat_template eos_token_id",
+    "transformers:PreTrainedTokenizerBase": "all_special_ids chat_template eos_token",
+    "transformers:BertConfig": "is_decoder",
+    "transformers:GenerationConfig": "eos_token_id",
     "transformers:Trainer": "data_collator",
     "transformers:DataCollatorForSeq2Seq": "tokenizer",
     "transformers.generation.utils": "sequences",
@@ -148,7 +150,6 @@ ATTRIBUTES = {
     "trl:GRPOTrainer": "reward_funcs",
     "trl:GRPOConfig": "num_generations",
     "trl:RewardConfig": "center_rewards_coefficient",
-    "trl.experimental.bco:BCOConfig": "prompt_sample_size",
     "trl.experimental.gkd:GKDTrainer": "teacher_model",
     "deepspeed.runtime.zero.partition_parameters": "ds_numel",
     "lightning:LightningModule": "trainer training_step",
@@ -156,4 +157,8 @@ ATTRIBUTES = {
     "lightning.fabric.wrappers": "_forward_module",
 }
 # Read for the sake of a release or a library that the tests do not install.
-UNTESTED_ATTRIBUTES = {"_stored_metrics": "the DPOTrainer of trl before 0.29", "main_grad": "Megatron"}
+UNTESTED_ATTRIBUTES = {
+    "_stored_metrics": "the DPOTrainer of older trl releases",
+    "prompt_sample_size": "the BCOConfig of older trl releases",
+    "main_grad": "Megatron",
+}

@@ -40,7 +40,7 @@ def _saved_by(node: Any) -> list[Any] | None:
     """None where reading them would recompute a checkpoint."""
     if "Checkpoint" in node.name() or saved_tensors.has_hooks(node):
         return None
-    names = saved_tensors.names_saved_by(type(node))
+    names = saved_tensors.names_saved_by(node.__class__)
     return [
         saved_tensors.read(node, name) for name in names if not any(word in name for word in _MAY_BE_INFINITE)
     ]

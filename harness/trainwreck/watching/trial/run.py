@@ -20,6 +20,7 @@ import psutil
 
 from trainwreck.analysis.diagnosis import read_runs
 from trainwreck.errors import InputError
+from trainwreck.recorder.brake import FAILED
 from trainwreck.recorder.options import ENVIRONMENT_VARIABLE, Options
 from trainwreck.recorder.trial.plan import BOOT_FOLDER, Plan
 from trainwreck.recorder.trial.scratch import Scratch
@@ -83,6 +84,8 @@ def run_trial(
         if out:
             _add_recording(scratch.recording, out)
         braked = scratch.stop_file.exists()
+        if status == 0 and braked and scratch.stop_file.read_text() == FAILED:
+            status = 1
     if status is None:
         runs = [replace(one, run=_as_stopped(one.run)) for one in runs]
     return Trial(runs, status, braked, cut, news["protection"])
