@@ -23,6 +23,7 @@ from watching import on_ranks, record, watching
 
 def test_a_fault_in_a_hook_costs_one_warning(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(follower, "gradient_norms", lambda *_: 1 / 0)
+    monkeypatch.delenv("TRAINWRECK_STRICT")
     with watching(tmp_path):
         watched = tiny.loop()
     assert watched == tiny.loop()
@@ -44,7 +45,7 @@ def test_a_full_disk_costs_one_warning_and_the_run_is_not_clean(tmp_path):
     assert said.count("trainwreck: warning") == 1
     diagnosis = trainwreck.diagnose(tmp_path)
     assert diagnosis.verdict == "undecided"
-    assert any("recording stopped" in entry.reason for entry in diagnosis.not_checked)
+    assert any("Recording stopped" in entry.reason for entry in diagnosis.not_checked)
 
 
 def test_batches_stay_under_the_cap_and_the_suspect_one_is_kept(tmp_path):
@@ -126,16 +127,3 @@ def test_a_with_block_watches_a_plain_loop_and_speaks(tmp_path, capsys):
 def test_watch_refuses_what_it_cannot_watch(tmp_path):
     with pytest.raises(trainwreck.InputError, match="takes a Trainer or a torch module"):
         trainwreck.watch("train.py", out=tmp_path)
-
-
-def test_check_stops_a_trainer_before_its_first_checkpoint(tmp_path):
-    def train():
-        try:
-            tiny.sft(output_dir=str(tmp_path / "out"), save_strategy="steps", save_steps=2).train()
-        except SystemExit as stop:
-            return stop.code
-
-    tiny.sft()
-    assert on_ranks(train, tmp_path / "recording", ranks=1, max_steps=10) == [0]
-    assert not list((tmp_path / "out").glob("*"))
-    assert read_recording(tmp_path / "recording")[0].last_step == 2

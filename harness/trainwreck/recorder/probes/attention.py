@@ -1,6 +1,7 @@
 """Finds out what a position can read, by changing some tokens and running a piece of the batch again."""
 
 import contextlib
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -28,7 +29,12 @@ MAX_MICRO_BATCHES = 16
 SPANS = (32, 8, 2)  # how many targets are watched: as many as there is room for
 _FEATURES = 256  # of a position's output, which is as wide as the vocabulary
 _OUTPUTS = ("logits", "log_probs", "0", "1")
-_NO_OUTPUT = "the model returns no output for each position, as with a fused loss"
+_ASK_FOR_A_LOSS = ("labels", "shift_labels", "fused_lm_head", "skip_logits")
+
+
+class _NoOutput(CannotSee):
+    def __init__(self) -> None:
+        super().__init__("the model returns no output for each position, as with a fused loss")
 
 
 @dataclass(frozen=True)
@@ -115,13 +121,14 @@ class AttentionObserver(TargetsObserver):
         if inputs is None or module is None or subject is None or call.fed is None:
             raise CannotSee("the model's inputs cannot be fed to it again")
         model, budget = unwrap(module)[0], self.run.room.budget(subject, call.fed.size, False)
-        for span in SPANS:
+        attempts = list(itertools.product(_ways_to_call(model, inputs, trial.fed), SPANS))
+        for attempt in attempts:
             try:
                 with sandbox(model, (), budget) as box, torch.no_grad():
-                    measured = _measure(box, module, inputs, trial, span)
+                    measured = _measure(box, module, attempt[0], trial, attempt[1])
                 break
-            except NoRoom:
-                if span == SPANS[-1]:
+            except (NoRoom, _NoOutput):
+                if attempt is attempts[-1]:
                     raise
         if measured is None:
             raise CannotSee(
@@ -150,6 +157,14 @@ class AttentionObserver(TargetsObserver):
             raise NoRoom
 
 
+def _ways_to_call(model: Any, inputs: Inputs, fed: TokenTargets) -> list[Inputs]:
+    """A fused loss spares the logits of a long prompt. But it may return nothing of use, or need a large buffer."""
+    if not traits_of(model).follows_conventions:
+        return [inputs]
+    no_loss = replace(inputs, kwargs={k: v for k, v in inputs.kwargs.items() if k not in _ASK_FOR_A_LOSS})
+    return [inputs, no_loss] if fed.has_fused_loss else [no_loss]
+
+
 def _targets_of_first_row(fed: TokenTargets, sequence: int) -> Grid:
     """Of the first document alone, which needs none of a packed batch's bounds."""
     end = next((end for row, _, end in fed.rows if row == sequence), 0)
@@ -174,10 +189,6 @@ def _measure(
     if pieces.can_shorten(inputs):
         length = int(max(changed[-1], watched[-1], *(later if len(ids) == 1 else ()))) + 2
         inputs, ids = pieces.prefix(inputs, min(length, ids.shape[1])), ids[:, :length]
-    if traits_of(model).follows_conventions and not fed.has_fused_loss:
-        inputs = replace(
-            inputs, kwargs={name: value for name, value in inputs.kwargs.items() if name != "labels"}
-        )
     usual = _outputs(box, module, inputs, ids)
 
     def moves(places: Grid) -> Grid:
@@ -224,7 +235,7 @@ def _outputs(box: Sandbox, module: Any, inputs: Inputs, ids: Grid) -> Grid:
             tensor = tensor if tensor.ndim == 3 else tensor[..., None]
             features = to_host(tensor[..., :: tensor.shape[-1] // _FEATURES + 1])
             return np.pad(features, ((0, 0), (0, length - features.shape[1]), (0, 0)))
-    raise CannotSee(_NO_OUTPUT)
+    raise _NoOutput
 
 
 def _with(value: Any, old: Any, new: Any) -> Any:
