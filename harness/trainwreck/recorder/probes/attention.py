@@ -158,11 +158,11 @@ class AttentionObserver(TargetsObserver):
 
 
 def _ways_to_call(model: Any, inputs: Inputs, fed: TokenTargets) -> list[Inputs]:
-    """A fused loss spares the logits of a long prompt. But it may return nothing of use, or need a large buffer."""
+    """The logits tell most. A fused loss may tell nothing, but it fits where the logits of a long prompt do not."""
     if not traits_of(model).follows_conventions:
         return [inputs]
     no_loss = replace(inputs, kwargs={k: v for k, v in inputs.kwargs.items() if k not in _ASK_FOR_A_LOSS})
-    return [inputs, no_loss] if fed.has_fused_loss else [no_loss]
+    return [no_loss, inputs] if fed.has_fused_loss else [no_loss]
 
 
 def _targets_of_first_row(fed: TokenTargets, sequence: int) -> Grid:
