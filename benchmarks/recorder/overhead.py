@@ -1,6 +1,11 @@
-"""Step time under each tool, over plain. The runs take turns every few steps, so that drift cancels."""
+"""Step time under each tool, over plain. The runs take turns every few steps, so that drift cancels.
+
+On a CPU it is the CPU time of the whole process, whose live judge is one of its threads. On a GPU it is wall time.
+"""
 
 import contextlib
+import ctypes
+import gc
 import io
 import multiprocessing
 import time
@@ -25,15 +30,15 @@ from transformers import (
     set_seed,
 )
 
+import trainwreck
 from trainwreck.kit import text
 from trainwreck.kit.tokenizer import train_tokenizer
-from trainwreck.recorder import attach
-from trainwreck.recorder.options import Options
 
 PLAIN, OURS = "plain", "trainwreck"
 BUILT_INS = ("DebugUnderflowOverflow", "detect_anomaly")
 START_STEPS = 10  # all the extra time of these, and of the set-up, counts as one-off
-MAX_START_COST = 10
+MAX_START_COST = 15
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # options of glibc's mallopt
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "2-layer": Workload(None, 8, 64, 300, 10, 1.15),
+    "2-layer": Workload(None, 8, 64, 300, 10, 1.10),
     "pythia-14m": Workload("EleutherAI/pythia-14m", 4, 64, 30, 1, 1.02),
     "smollm2-lora": Workload("HuggingFaceTB/SmolLM2-135M", 1, 64, 14, 1, 1.02, lora=True),
 }
@@ -57,24 +62,39 @@ WORKLOADS = {
 class TakingTurns(TrainerCallback):
     """Reports how long each turn took, and waits for the next."""
 
-    def __init__(self, pipe: Connection, turn: int) -> None:
-        self._pipe, self._turn = pipe, turn
+    def __init__(self, pipe: Connection, turn: int, device: str) -> None:
+        self._pipe, self._turn, self._on_cpu = pipe, turn, device == "cpu"
+        self._clock = time.process_time if self._on_cpu else time.perf_counter
+        self._began = 0.0
 
     def wait(self) -> None:
+        self._began = self._clock()
         self._pipe.recv()
-        self._began = time.perf_counter()
+        if not self._on_cpu:  # CPU time goes on counting, since the live judge works between turns too
+            self._began = self._clock()
 
     def on_step_end(self, arguments: Any, state: Any, control: Any, **_: Any) -> None:
         if state.global_step % self._turn == 0:
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            self._pipe.send(time.perf_counter() - self._began)
+            self._pipe.send(self._clock() - self._began)
             self.wait()
 
 
+def keep_freed_memory() -> None:
+    """Page faults would otherwise differ from one process to the next, by more than the targets."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_TRIM_THRESHOLD, -1)
+    libc.mallopt(_MMAP_MAX, 0)
+
+
 def train(tool: str, work: Workload, out: Path, device: str, pipe: Connection) -> None:
-    if tool == OURS:
-        attach.attach(Options(str(out)))
+    keep_freed_memory()
+    with trainwreck.watch(out=out) if tool == OURS else contextlib.nullcontext():
+        _train(tool, work, out, device, pipe)
+
+
+def _train(tool: str, work: Workload, out: Path, device: str, pipe: Connection) -> None:
     set_seed(0)
     documents = text.prose(400, seed=0)
     if work.model:
@@ -104,7 +124,7 @@ def train(tool: str, work: Workload, out: Path, device: str, pipe: Connection) -
         use_cpu=device == "cpu",
         debug="underflow_overflow" if tool == "DebugUnderflowOverflow" else "",
     )
-    turns = TakingTurns(pipe, work.turn)
+    turns = TakingTurns(pipe, work.turn, device)
     rows = [{"input_ids": block, "labels": block} for block in blocks]
     trainer = Trainer(
         model,
@@ -114,6 +134,7 @@ def train(tool: str, work: Workload, out: Path, device: str, pipe: Connection) -
         processing_class=tokenizer,
         callbacks=[turns],
     )
+    gc.freeze()  # one pass of the collector over the imports takes ten steps, and falls on either run by chance
     pipe.send(0.0)
     turns.wait()
     with (
@@ -146,8 +167,9 @@ def turn_times(
     return times
 
 
-def report(scratch: Path, chosen: list[str] | None, pairs: int, device: str) -> bool:
-    table = Table("Model", "Plain step", OURS, "Range", "Target", "Start, in steps", *BUILT_INS, box=None)
+def report(scratch: Path, chosen: list[str] | None, pairs: int, device: str, built_ins: bool) -> bool:
+    others = BUILT_INS if built_ins else ()
+    table = Table("Model", "Plain step", OURS, "Range", "Target", "Start, in steps", *others, box=None)
     met = True
     for name in chosen or WORKLOADS:
         work = WORKLOADS[name]
@@ -161,7 +183,7 @@ def report(scratch: Path, chosen: list[str] | None, pairs: int, device: str) -> 
             step_times.append(sum(times[PLAIN][start:]) / work.steps)
             start_costs.append((sum(times[OURS][:start]) - sum(times[PLAIN][:start])) / step_times[-1])
         # These cost the same at every step, and far more than the noise.
-        times = turn_times([PLAIN, *BUILT_INS], work, 5 * work.turn, scratch / name, device)
+        times = turn_times([PLAIN, *others], work, 5 * work.turn, scratch / name, device) if others else {}
         met &= median(ratios) <= work.target and median(start_costs) <= MAX_START_COST
         table.add_row(
             name,
@@ -170,7 +192,7 @@ def report(scratch: Path, chosen: list[str] | None, pairs: int, device: str) -> 
             f"{min(ratios):.3f} to {max(ratios):.3f}",
             f"{work.target}",
             f"{median(start_costs):.1f} of {MAX_START_COST}",
-            *(f"{sum(times[tool][1:]) / sum(times[PLAIN][1:]):.2f}" for tool in BUILT_INS),
+            *(f"{sum(times[tool][1:]) / sum(times[PLAIN][1:]):.2f}" for tool in others),
         )
     Console(width=130).print(table)
     return met

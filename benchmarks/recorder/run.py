@@ -30,6 +30,9 @@ def main(
     pairs: int = 5,
     seeds: int = 20,
     device: str = "cpu",
+    built_ins: Annotated[
+        bool, typer.Option(help="Also time the debugging aids of torch and transformers.")
+    ] = True,
 ) -> None:
     """Print each figure beside its target. Exits with 1 if a target is missed."""
     import junk_row
@@ -51,7 +54,7 @@ def main(
     for part in parts or list(Part):
         with tempfile.TemporaryDirectory(prefix="trainwreck-bench-") as scratch:
             if part is Part.overhead:
-                met.append(overhead.report(Path(scratch), models, pairs, device))
+                met.append(overhead.report(Path(scratch), models, pairs, device, built_ins))
             elif part is Part.judge:
                 met.append(live_judge.report(Path(scratch)))
             elif part is Part.junk:
