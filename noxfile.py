@@ -19,6 +19,8 @@ PYTHON = str(ENVIRONMENT / "bin" / "python")
 QUICK_TESTS = "not case and not gpu and not multi_gpu and not costly"
 STACKS, NEWEST = Path("stacks"), "newest"
 SOME_SKIPPED = 3
+OLDEST_TORCH = "2.6.0"
+RECORDER_TESTS = [f"tests/recorder/test_{name}.py" for name in ("unchanged", "rows", "causes")]
 # TrainCheck takes minutes for each. These have one rank, and their faults act within its four steps.
 COSTLY_CASES = ("bf16-updates-round-away", "fp16-adam-epsilon", "labels-shifted-twice", "padding-in-loss")
 
@@ -106,8 +108,35 @@ def compat(session: nox.Session) -> None:
         session.run(PYTHON, "-m", "pip", "install", "-q", "--no-deps", "--target", str(older), *releases)
     # The newer libraries' pytest plugins cannot load beside the older ones.
     session.env.update(PYTHONPATH=str(older), PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
-    files = [f"tests/recorder/test_{name}.py" for name in ("unchanged", "rows", "causes")]
-    session.run(PYTHON, "-m", "pytest", *files, *session.posargs)
+    session.run(PYTHON, "-m", "pytest", "-m", QUICK_TESTS, *RECORDER_TESTS, *session.posargs)
+
+
+@nox.session(name="oldest-torch")
+def oldest_torch(session: nox.Session) -> None:
+    """Run the recorder's one-process tests on the oldest torch that we support. It needs micromamba."""
+    home = ENVIRONMENT.with_name(f"torch-{OLDEST_TORCH}")
+    python = str(home / "bin" / "python")
+    if not home.exists():
+        packages = ["python=3.11", f"pytorch={OLDEST_TORCH}=cpu_generic*", "pip"]
+        session.run("micromamba", "create", "-qy", "-p", str(home), "-c", "conda-forge", *packages)
+    pins = home / "constraints.txt"
+    lines = Path("constraints.txt").read_text().splitlines()
+    pins.write_text("\n".join(line for line in lines if not line.startswith(("torch==", "sympy=="))))
+    session.run(
+        python, "-m", "pip", "install", "-q", "-c", str(pins), "-e", ".[cases]", "pytest", "hypothesis"
+    )
+    session.env["CONDA_PREFIX"] = str(home)  # conda-forge's inductor looks for its headers there
+    tests = [*RECORDER_TESTS, "tests/recorder/test_gpu_setups.py", "tests/recorder/test_footprint.py"]
+    session.run(python, "-m", "pytest", "-m", QUICK_TESTS, *tests, *session.posargs)
+
+
+@nox.session
+def inventory(session: nox.Session) -> None:
+    """Test what the recorder patches and reads against the newest releases."""
+    python = install_stack(session, NEWEST)
+    tools = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), "test")
+    session.run(python, "-m", "pip", "install", "-q", *tools)
+    session.run(python, "-m", "pytest", "tests/recorder/test_inventory.py", *session.posargs)
 
 
 @nox.session

@@ -21,6 +21,9 @@ jobs:
           python-version: "3.12"
       - run: pip install --constraint constraints.txt nox
       - run: nox --sessions newest -- --baseline results/results.json
+      - name: Test what the recorder patches and reads
+        if: ${{ !cancelled() }}
+        run: nox --sessions inventory
       - name: Show the comparison with the baseline
         if: always() && hashFiles('out/cases/comparison.md') != ''
         run: cat out/cases/comparison.md >> "$GITHUB_STEP_SUMMARY"

@@ -168,7 +168,8 @@ def test_flex_attention_is_not_run_again_and_the_report_says_so(tmp_path):
     (run,) = read_recording(tmp_path)
     assert not faults_of_the_recorder(run)
     assert not alarms(run)
-    assert "flex_attention" in judge(run).not_checked["future-leak"]
+    reason = judge(run).not_checked["future-leak"]
+    assert "flex_attention" in reason or (torch.__version__ < "2.7" and "NotImplementedError" in reason)
 
 
 def test_nothing_is_read_while_a_cuda_graph_is_captured(tmp_path, monkeypatch):

@@ -115,7 +115,10 @@ def _outliers_at(run: Run, scores: Scores, place: int, read_tokens: bool) -> _Ou
     step, junk = int(scores.steps[place]), high & (sigmas >= WARNING_SIGMAS)
     if (high & ~junk).any() and read_tokens:
         floors = _floors(run, step, samples, high)
-        junk |= high & ((floors >= NO_EASY_TOKENS) | ((sigmas >= HIGH_SIGMAS) & ~(floors < FEW_EASY_TOKENS)))
+        # A model that starts from scratch has no easy tokens in rare text either, but finds it easier than it did.
+        is_strange = (sigmas >= NOTE_SIGMAS) | (samples["loss"] > scores.means[0])
+        junk |= high & is_strange & (floors >= NO_EASY_TOKENS)
+        junk |= high & (sigmas >= HIGH_SIGMAS) & ~(floors < FEW_EASY_TOKENS)
     odd = junk if junk.any() else high & (sigmas >= NOTE_SIGMAS)
     return (
         _Outliers(step, level, samples[odd], ranks[odd], sigmas[odd], bool(junk.any())) if odd.any() else None
