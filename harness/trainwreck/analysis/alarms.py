@@ -21,6 +21,7 @@ def as_alarm(finding: Finding, said_at: int) -> Alarm:
         evidence=strict(dict(finding.evidence)),
         location=(finding.location.file, finding.location.line) if finding.location else None,
         setting=finding.setting,
+        source=finding.location.text if finding.location else None,
     )
 
 
@@ -58,6 +59,6 @@ def _finding(alarm: Alarm, detector: Detector, index: int) -> Finding:
         message=f"{alarm.message}\n{when}" + ("" if stands else " The run as a whole does not show it."),
         evidence=alarm.evidence,
         fix=alarm.fix if stands else "",
-        location=Location(*alarm.location) if alarm.location else None,
+        location=Location(*alarm.location, alarm.source) if alarm.location else None,
         setting=alarm.setting,
     )

@@ -45,6 +45,7 @@ class Location:
 
     file: str
     line: int
+    text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Fault:
     evidence: Mapping[str, Any] = field(default_factory=dict)
     location: Location | None = None
     setting: str | None = None  # the name of the argument to change
+    at: str = ""  # in place of the detector's own `at`
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Detector:
     `page` is the Markdown that `trainwreck explain` shows. A detector with a `family` names a cause.
     `needs` lists the kinds of evidence that `check` reads, and it is given no others. `parts` are the parts of
     the recorder that it relies on, beyond those that write these kinds. `detectors/needs.py` enforces both.
+    `at` lists the roles of the places in the user's code where the fault is put right, likeliest first, and
+    `warned` is a pattern for the libraries' warnings that bear on it. `detectors/context.py` adds both to a fault.
     """
 
     name: str
@@ -76,6 +80,9 @@ class Detector:
     family: Family | None = None
     needs: tuple[type[Record], ...] = ()
     parts: tuple[str, ...] = ()
+    at: str = ""
+    warned: str | None = None
+    follows: tuple[Family, ...] = ()  # after an error of these families, its own alarm is only a note
 
     @property
     def kind(self) -> Kind:

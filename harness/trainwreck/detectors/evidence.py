@@ -10,6 +10,7 @@ from trainwreck.detectors.base import NotApplicable, NotChecked
 from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.detectors.wording import listed
 from trainwreck.run.events.generation import Generation
+from trainwreck.run.events.model import Declarations
 from trainwreck.run.events.probes import NanOrigin, Stage
 from trainwreck.run.events.progress import KeptBatch, Log, Step
 from trainwreck.run.events.settings import Settings
@@ -101,3 +102,9 @@ def what_the_log_showed(run: Run, step: int) -> tuple[str | None, float | None]:
 
 def lines(*sentences: str | None) -> str:
     return "\n".join(filter(None, sentences))
+
+
+def declarations(run: Run) -> Declarations:
+    if events := run.events_of(Declarations):
+        return events[0]
+    raise NotChecked("It needs two steps, recorded by this release or a later one.", TWO_STEPS)

@@ -6,8 +6,19 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from trainwreck.detectors import DETECTORS
-from trainwreck.detectors.base import Detector, Family, Kind, Location, NotApplicable, NotChecked, Severity
+from trainwreck.detectors.base import (
+    Detector,
+    Family,
+    Fault,
+    Kind,
+    Location,
+    NotApplicable,
+    NotChecked,
+    Severity,
+)
+from trainwreck.detectors.context import in_context
 from trainwreck.detectors.needs import REPORT_IT, UNFOLLOWED, apply, blind_spot
+from trainwreck.detectors.story import as_one_story
 from trainwreck.run.model import Run
 
 Verdict = Literal["findings", "clean", "undecided"]
@@ -51,6 +62,7 @@ class Judgement:
 
 def judge(run: Run, index: int = 0, detectors: Sequence[Detector] = DETECTORS) -> Judgement:
     findings, passed = [], []
+    faults_found: dict[Detector, Fault] = {}
     lacks: dict[str, NotChecked] = {}
     strict = os.environ.get(STRICT) == "1"
     faults = [f"Recording {part}: {run.blind_spots[part]}." for part in sorted(run.failed_parts)]
@@ -70,9 +82,10 @@ def judge(run: Run, index: int = 0, detectors: Sequence[Detector] = DETECTORS) -
             if fault is None:
                 passed.append(detector.name)
             else:
-                findings.append(
-                    Finding(detector.name, detector.kind, detector.family, run=index, **vars(fault))
-                )
+                faults_found[detector] = in_context(fault, detector, run)
+    for detector, fault in as_one_story(faults_found, passed).items():
+        fields = {name: value for name, value in vars(fault).items() if name != "at"}
+        findings.append(Finding(detector.name, detector.kind, detector.family, run=index, **fields))
     lacks |= {f"recorder:{part}": blind_spot(run, part) for part in run.blind_spots}
     unrecorded = any(rank.ending.how == "unrecorded" for rank in run.ranks)
     failed_later = any(rank.ending.status for rank in run.ranks if rank.ending.how == "finished")

@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from trainwreck.recorder.batches.rows import DrawnRows, Rows
+from trainwreck.run.events.context import Place
 
 
 class Driver:
@@ -28,6 +29,10 @@ class Driver:
     def rows(self, tokenizer: Any) -> Rows:
         """How to find each sample's row in the user's data set."""
         return DrawnRows()
+
+    def places(self, keep_text: bool) -> list[Place]:
+        """Of the user's own functions that the library calls."""
+        return []
 
     def trains_on_examples(self) -> bool:
         """The data is known to be prompts or conversations, and not plain text."""

@@ -12,7 +12,7 @@ from trainwreck.recorder import endings, libraries, passes, settings
 from trainwreck.recorder.batches.draws import Draws
 from trainwreck.recorder.calls import Call
 from trainwreck.recorder.guard import Guard
-from trainwreck.recorder.measures import checksum_of, gradient_norms, weight_sample
+from trainwreck.recorder.measures import already_unscaled, checksum_of, gradient_norms, weight_sample
 from trainwreck.recorder.observers.base import Observers
 from trainwreck.recorder.observers.standard import OBSERVERS
 from trainwreck.recorder.probes.nan_watch import NanWatch
@@ -49,6 +49,9 @@ class Follower:
     ) -> None:
         self.run.guard("sample-loss", passes.take_losses, self.run, call, given, outputs)
         self._observers.tell("after_forward", window, call, outputs)
+
+    def before_evaluation(self, module: Any, args: Any, kwargs: Any) -> None:
+        self._observers.tell("before_evaluation", module, [*args, kwargs], self._draws.latest_waiting())
 
     def before_backward(self, window: Window, loss: Any) -> None:
         run, micro = self.run, window.micro_batches[-1]
@@ -99,7 +102,7 @@ class Follower:
             ]
             if run.subject is not None and window.norms is None and window.engine is None:
                 # The step is shorter than the last, as at an epoch's end. Clipping may have come first.
-                scale = None if _already_unscaled(window.scaler, optimizer) else window.loss_scale
+                scale = None if already_unscaled(window.scaler, optimizer) else window.loss_scale
                 window.norms = run.guard("gradients", gradient_norms, run.subject, scale)
         self.read(window)
         self._observers.tell("before_update", window, optimizer)
@@ -158,8 +161,3 @@ class Follower:
             self._observers.tell("end")
             self.run.report_blind_spots(self._process_guard)
             endings.end(self.run.journal.pulse, how, error)
-
-
-def _already_unscaled(scaler: Any, optimizer: Any) -> bool:
-    state = scaler._per_optimizer_states.get(id(optimizer)) if scaler is not None else None
-    return state is not None and state["stage"].name != "READY"

@@ -54,3 +54,13 @@ def ignored_index(node: Any) -> int:
     """Of a cross-entropy's node, which gives a negative number as unsigned."""
     index = node._saved_ignore_index
     return index - 2**64 if index >= 2**63 else index
+
+
+def is_an_output(node: Any, number: int) -> bool:
+    return number in node.metadata.get(_MARK, {})
+
+
+def shape_at(node: Any, number: int) -> list[int]:
+    """Of the tensor that a node made in the forward pass."""
+    made = node._input_metadata[number]
+    return [] if made.is_nested_tensor else [int(size) for size in made.shape]

@@ -27,6 +27,7 @@ MAX_RECENT_MODULES = 64
 class Loop:
     def __init__(self, runs: Runs, brake: Brake) -> None:
         self.busy = False  # inside a backward pass, an update, or the recorder's own work
+        self.generating = False  # inside a library's `generate`
         self.window = Window()
         self.driver = Driver()
         self.current: Follower | None = None  # in a plain loop, a guess until an optimizer steps
@@ -121,7 +122,12 @@ class Loop:
             self.cannot_follow(
                 self._unfollowed.transformed_call() if transformed else self._unfollowed.call(module)
             )
-        if not torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
+        if torch._C._are_functorch_transforms_active():
+            return None
+        if not torch.is_grad_enabled():
+            between_steps = not self.window.backward_passes and not self.window.open_calls
+            if self.current and self.current.run.steps_taken and between_steps and not self.generating:
+                self.current.before_evaluation(module, args, kwargs)
             return None
         saved_tensors.note_a_forward_pass()
         call = self._inside = passes.open_call(

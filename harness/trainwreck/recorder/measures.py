@@ -132,3 +132,8 @@ def checksum_of(sample: Fetched | None) -> float | None:
         return None
     with np.errstate(invalid="ignore"):  # infinities of both signs
         return float((sample.value * _SIGNS[: sample.shape[0]]).sum())
+
+
+def already_unscaled(scaler: Any, optimizer: Any) -> bool:
+    state = scaler._per_optimizer_states.get(id(optimizer)) if scaler is not None else None
+    return state is not None and state["stage"].name != "READY"

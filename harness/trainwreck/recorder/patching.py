@@ -71,6 +71,8 @@ def wrap(owner: Any, name: str, listener: Callable[..., Listening], patch: Patch
         recorder = active.recorder
         if recorder is None or torch.compiler.is_compiling() or part in recorder.guard.blind_spots:
             return original(*args, **kwargs)
+        if patch.place and recorder.is_free():
+            recorder.guard("places", recorder.runs.note_a_place, patch.place, args[:2])
         listening = recorder.guard(part, listener, recorder, Arguments(parameters, args, kwargs))
         if listening is None or not _resume(recorder, part, listening.send, None):
             return original(*args, **kwargs)

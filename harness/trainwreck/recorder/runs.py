@@ -1,9 +1,10 @@
 """The runs of one process, and the events that belong to none of their steps."""
 
+import re
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from trainwreck.recorder.batches.draws import Draws
@@ -12,13 +13,17 @@ from trainwreck.recorder.follower import Follower
 from trainwreck.recorder.guard import CannotSee, Guard
 from trainwreck.recorder.journal import Journal, place_in_job
 from trainwreck.recorder.options import Options
+from trainwreck.recorder.places import Places
 from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.recorder.training import Training
 from trainwreck.run.events.base import Record
+from trainwreck.run.events.context import LibraryWarning, WarningsHeard
 
 MAX_RUNS = 1000
 MAX_EARLY_NOTES = 64
 MAX_OF_A_KIND = 16
+MAX_WARNINGS = 64
+_AFTER_TRAINING = {"clip", "evaluation", "generate", "load", "merge", "save"}  # roles of places
 
 
 class Runs:
@@ -26,6 +31,9 @@ class Runs:
         self.options, self.guard = options, guard
         self.all: list[Follower] = []
         self.draws = Draws()
+        self.places = Places(options.text)
+        self._warnings: set[str] = set()
+        self._early_warnings: deque[LibraryWarning] = deque()
         self.tokenizer: Any = None  # where the user named one
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # all that are known, stepped or not
         self.by_optimizer: weakref.WeakKeyDictionary[Any, Follower] = weakref.WeakKeyDictionary()
@@ -40,7 +48,8 @@ class Runs:
             if len(self.all) >= MAX_RUNS:
                 raise CannotSee(f"only the first {MAX_RUNS} runs of a process are recorded")
             self._files = self._files or ProcessFiles(self.options, place_in_job()[0])
-            run = Training(Journal(self._files, len(self.all), self.options.text), self.options, driver)
+            journal = Journal(self._files, len(self.all), self.options.text)
+            run = Training(journal, self.options, driver, self.places)
             self.all.append(Follower(run, self.draws, self.guard))
             return self.all[-1]
 
@@ -64,7 +73,27 @@ class Runs:
             told.add(gist)
             self.note(event)
 
+    def note_a_place(self, role: str, things: Iterable[Any] = ()) -> None:
+        """A run takes the places that made it at its first step. Later calls belong to the run before them."""
+        place = self.places.reached(role, things)
+        if place and role in _AFTER_TRAINING and self.last_trained():
+            self.note_if_new(place, (role, place.file, place.line))
+
+    def note_a_warning(self, warning: LibraryWarning) -> None:
+        """A warning alone begins no run."""
+        gist = re.sub(r"\d+", "", warning.message[:80])
+        if gist not in self._warnings and len(self._warnings) < MAX_WARNINGS:
+            self._warnings.add(gist)
+            if self.all and self.all[-1].run.subject is not None:
+                self.note(warning)
+            else:
+                self._early_warnings.append(warning)
+
     def write_early_notes(self, run: Training) -> None:
+        if self.options.text:
+            run.guard("notes", run.note, WarningsHeard())
+        while self._early_warnings:
+            run.guard("notes", run.note, self._early_warnings.popleft())
         while self._early_notes:
             run.guard("notes", run.note, self._early_notes.popleft())
 

@@ -69,7 +69,7 @@ def _task_depth(stack: list[Position]) -> int:
     depths = (
         depth
         for depth, file in enumerate(files, 1)
-        if not _is_users(file) and any(name in file for name in _DISPATCHERS)
+        if not is_users_file(file) and any(name in file for name in _DISPATCHERS)
     )
     return max(depths, default=0)
 
@@ -109,10 +109,10 @@ def described(frame: FrameType | None, shared: int, keep_text: bool) -> list[Fra
 
 def _described(frame: FrameType, took_step: bool, keep_text: bool) -> Frame:
     file, line = frame.f_code.co_filename, frame.f_lineno or 0
-    is_users = _is_users(file)
+    is_users = is_users_file(file)
     source = linecache.getline(file, line).strip()[:MAX_SOURCE_CHARACTERS] if keep_text and is_users else ""
     return Frame(
-        file=_short_name(file),
+        file=short_name(file),
         line=line,
         function=frame.f_code.co_name,
         is_users=is_users,
@@ -121,12 +121,12 @@ def _described(frame: FrameType, took_step: bool, keep_text: bool) -> Frame:
     )
 
 
-def _is_users(file: str) -> bool:
+def is_users_file(file: str) -> bool:
     installed = file.startswith((_STANDARD_LIBRARY, _OUR_PACKAGE, "<frozen")) or f"-packages{os.sep}" in file
     return not installed
 
 
-def _short_name(file: str) -> str:
+def short_name(file: str) -> str:
     """A recording holds no absolute path."""
     if f"-packages{os.sep}" in file:
         return file.rpartition(f"-packages{os.sep}")[2]

@@ -5,10 +5,12 @@ from typing import Any
 from trainwreck.recorder import active, libraries, settings
 from trainwreck.recorder.batches.rows import DrawnRows, Rows
 from trainwreck.recorder.driver import Driver
+from trainwreck.recorder.framing import Framing
 from trainwreck.recorder.guard import Guard
 from trainwreck.recorder.journal import Journal
 from trainwreck.recorder.measures import checksum_of, weight_sample
 from trainwreck.recorder.options import Options
+from trainwreck.recorder.places import Places
 from trainwreck.recorder.probes.memory import Room
 from trainwreck.recorder.store.vocabulary import store_vocabulary
 from trainwreck.recorder.subject import Subject
@@ -18,14 +20,15 @@ from trainwreck.run.events.settings import Settings
 
 
 class Training:
-    def __init__(self, journal: Journal, options: Options, driver: Driver) -> None:
-        self.journal, self.options, self.driver = journal, options, driver
+    def __init__(self, journal: Journal, options: Options, driver: Driver, places: Places) -> None:
+        self.journal, self.options, self.driver, self.places = journal, options, driver, places
         self.guard = Guard()
         self.settings: dict[str, Any] = {}
         self.tokenizer: Any = None
         self.subject: Subject | None = None
         self.rows: Rows = DrawnRows()
         self.room = Room()
+        self.framing = Framing()
         self.steps_taken = 0
         self.loss_is_readable = False  # from its autograd graph, which makes the logits needless
         self.ended = False

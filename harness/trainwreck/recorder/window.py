@@ -11,6 +11,7 @@ from trainwreck.recorder.transfer import Fetched
 
 MAX_OPEN_CALLS = 16
 MAX_MICRO_BATCHES = 1024
+CLIPPED_STEPS = 3  # the steps in which calls of `clip_grad_norm_` are followed
 
 
 class Engine(Protocol):
@@ -48,6 +49,12 @@ class MicroBatch:
         return self.samples is not None and not self.samples.figures["supervised"].any()
 
 
+@dataclass(frozen=True)
+class Clip:
+    in_time: bool  # after a backward pass, and before its update
+    norm: Fetched
+
+
 @dataclass(eq=False)
 class Window:
     """Every part is bounded, since a loop may call a model, or its backward, and never step."""
@@ -62,6 +69,7 @@ class Window:
     norms: GradientNorms | None = None
     norms_by_run: dict[Any, GradientNorms | None] = field(default_factory=dict)  # until the run is known
     rates: list[Fetched] = field(default_factory=list)
+    clips: deque[Clip] = field(default_factory=lambda: deque(maxlen=MAX_OPEN_CALLS))
     updating: bool = False
 
     @property

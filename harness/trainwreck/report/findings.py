@@ -35,5 +35,6 @@ def finding_lines(finding: "Finding") -> list[str]:
 
 def finding_pointers(finding: "Finding") -> list[str]:
     """The line of the user's code and the argument to change, where they are known."""
-    lines = [f"At: {finding.location.file}:{finding.location.line}"] if finding.location else []
+    at = finding.location
+    lines = [f"At: {at.file}:{at.line}{f': {at.text}' if at.text else ''}"] if at else []
     return lines + ([f"Setting: {finding.setting}"] if finding.setting else [])

@@ -140,6 +140,7 @@ class Alarm:
     evidence: dict[str, Any]
     location: tuple[str, int] | None  # a file and a line
     setting: str | None
+    source: str | None = None  # the text of that line
 
 
 @dataclass(frozen=True)

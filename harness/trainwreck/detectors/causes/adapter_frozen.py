@@ -59,4 +59,6 @@ def check(run: Run) -> Fault | None:
     )
 
 
-DETECTOR = Detector("adapter-frozen", check, __doc__, family="adapter", needs=(Adapter, End))
+DETECTOR = Detector(
+    "adapter-frozen", check, __doc__, family="adapter", needs=(Adapter, End), at="adapter, model"
+)

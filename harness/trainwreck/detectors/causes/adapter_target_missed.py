@@ -41,4 +41,4 @@ def check(run: Run) -> Fault | None:
     )
 
 
-DETECTOR = Detector("adapter-target-missed", check, __doc__, family="adapter", needs=(Adapter,))
+DETECTOR = Detector("adapter-target-missed", check, __doc__, family="adapter", needs=(Adapter,), at="adapter")

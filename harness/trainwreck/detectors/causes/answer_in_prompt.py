@@ -35,4 +35,6 @@ def check(run: Run) -> Fault | None:
     return None
 
 
-DETECTOR = Detector("answer-in-prompt", check, __doc__, family="evaluation", needs=(Generation,))
+DETECTOR = Detector(
+    "answer-in-prompt", check, __doc__, family="evaluation", needs=(Generation,), at="arguments, generate"
+)

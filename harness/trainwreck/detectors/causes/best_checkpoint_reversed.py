@@ -69,5 +69,5 @@ def check(run: Run) -> Fault | None:
 
 
 DETECTOR = Detector(
-    "best-checkpoint-reversed", check, __doc__, family="checkpoint", needs=(CheckpointChoice,)
+    "best-checkpoint-reversed", check, __doc__, family="checkpoint", needs=(CheckpointChoice,), at="arguments"
 )

@@ -56,4 +56,11 @@ def check(run: Run) -> Fault | None:
     return None
 
 
-DETECTOR = Detector("bos-misplaced", check, __doc__, family="tokenizer", needs=(Step, Settings, Labels))
+DETECTOR = Detector(
+    "bos-misplaced",
+    check,
+    __doc__,
+    family="tokenizer",
+    needs=(Step, Settings, Labels),
+    at="tokenizer, trainer, loader",
+)

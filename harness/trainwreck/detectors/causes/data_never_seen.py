@@ -67,4 +67,11 @@ def check(run: Run) -> Fault | None:
     return Fault("warning", message, fix, step, evidence={"splits": list(map(asdict, splits))})
 
 
-DETECTOR = Detector("data-never-seen", check, __doc__, family="distributed", needs=(Step, Settings, Loader))
+DETECTOR = Detector(
+    "data-never-seen",
+    check,
+    __doc__,
+    family="distributed",
+    needs=(Step, Settings, Loader),
+    at="trainer, loader",
+)

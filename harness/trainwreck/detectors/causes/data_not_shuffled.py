@@ -82,4 +82,11 @@ def _jump(run: Run, shift: DataShift) -> tuple[float, float] | None:
     return (usual, now) if now > JUMP_RATIO * usual > 0 else None
 
 
-DETECTOR = Detector("data-not-shuffled", check, __doc__, family="data", needs=(Step, DataOrder, DataShift))
+DETECTOR = Detector(
+    "data-not-shuffled",
+    check,
+    __doc__,
+    family="data",
+    needs=(Step, DataOrder, DataShift),
+    at="trainer, loader",
+)

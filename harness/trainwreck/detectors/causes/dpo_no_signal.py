@@ -112,4 +112,5 @@ DETECTOR = Detector(
     family="preference",
     needs=(Step, Settings, PreferenceFigures),
     parts=("gradients",),
+    at="trainer",
 )

@@ -79,4 +79,11 @@ def check(run: Run) -> Fault | None:
     return Fault(severity, message, fix, events[0].step, evidence=evidence)
 
 
-DETECTOR = Detector("eos-never-trained", check, __doc__, family="labels", needs=(Step, Settings, Labels))
+DETECTOR = Detector(
+    "eos-never-trained",
+    check,
+    __doc__,
+    family="labels",
+    needs=(Step, Settings, Labels),
+    at="trainer, loader, forward",
+)

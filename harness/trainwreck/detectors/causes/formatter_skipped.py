@@ -35,4 +35,12 @@ def check(run: Run) -> Fault | None:
     return Fault("error", message, fix, found.step, evidence=found.measurements())
 
 
-DETECTOR = Detector("formatter-skipped", check, __doc__, family="data", needs=(Step, Formatter))
+DETECTOR = Detector(
+    "formatter-skipped",
+    check,
+    __doc__,
+    family="data",
+    needs=(Step, Formatter),
+    at="trainer",
+    warned="formatting function|formatting_func",
+)

@@ -1,7 +1,8 @@
 """# fp16-epsilon
 
 **What it checks.** Whether the optimizer's own arithmetic spoils float16 weights: the loss and the gradients of a
-step are finite, the weights after it are not, and the optimizer's epsilon is too small for float16.
+step are finite, the weights after it are not, and the optimizer's epsilon is too small for float16. A fused
+optimizer stays finite, and is known by updates of more than 20 times the learning rate, which Adam cannot make.
 
 **Why it hurts.** Adam divides by the root of a squared gradient plus epsilon. In float16 the default epsilon of
 1e-8 is 0, and so is the square of any small gradient. One step then makes most weights infinite or NaN, at any
@@ -18,24 +19,42 @@ from trainwreck.detectors.evidence import first_nan_origin, lines
 from trainwreck.run.events.probes import NanOrigin
 from trainwreck.run.events.progress import Step
 from trainwreck.run.events.settings import Settings
+from trainwreck.run.events.update import Update
 from trainwreck.run.model import Run
 
 FLOAT16_SMALLEST = 6e-8
+OVERSHOT_SHARE = 0.002
+_FIX = (
+    "Load the trainable weights with dtype=torch.float32, and use fp16=True or autocast for the arithmetic."
+)
 
 
 def check(run: Run) -> Fault | None:
     origin = first_nan_origin(run)
     if origin is None or not is_vanished_epsilon(run, origin):
-        return None
+        return _overshoots(run)
     tensor, epsilon = origin.tensor, run.settings["epsilon"]
     message = lines(
         f"The loss and gradients were finite, and the update made {tensor} NaN or infinite.",
         f"That weight is float16, in which {run.settings.get('optimizer', 'the optimizer')}'s epsilon of "
         f"{epsilon:g} and the square of a small gradient are both 0, so the update divides by zero.",
     )
-    fix = "Load the trainable weights with dtype=torch.float32, and use fp16=True or autocast for the arithmetic."
     evidence = {"tensor": tensor, "epsilon": epsilon}
-    return Fault("error", message, fix, step_that_spoiled(origin), origin.rank, evidence, setting="dtype")
+    return Fault("error", message, _FIX, step_that_spoiled(origin), origin.rank, evidence, setting="dtype")
+
+
+def _overshoots(run: Run) -> Fault | None:
+    for event in run.events_of(Update):
+        movement = event.movement
+        if movement and movement.dtype == "float16" and (movement.overshot or 0) >= OVERSHOT_SHARE:
+            message = lines(
+                "The optimizer updates float16 weights, and keeps its average of squared gradients in float16 too.",
+                f"That rounds to 0, so step {event.of_step:,} moved {movement.overshot:.1%} of the weights by more "
+                f"than 20 times the learning rate of {event.rate:g}.",
+            )
+            evidence = {"overshot": movement.overshot}
+            return Fault("error", message, _FIX, event.of_step, event.rank, evidence, setting="dtype")
+    return None
 
 
 def step_that_spoiled(origin: NanOrigin) -> int:
@@ -52,4 +71,11 @@ def is_vanished_epsilon(run: Run, origin: NanOrigin) -> bool:
     )
 
 
-DETECTOR = Detector("fp16-epsilon", check, __doc__, family="precision", needs=(Step, Settings, NanOrigin))
+DETECTOR = Detector(
+    "fp16-epsilon",
+    check,
+    __doc__,
+    family="precision",
+    needs=(Step, Settings, NanOrigin, Update),
+    at="model, optimizer",
+)

@@ -68,4 +68,6 @@ def check(run: Run) -> Fault | None:
     )
 
 
-DETECTOR = Detector("fp16-overflow", check, __doc__, family="precision", needs=NAN_EVIDENCE)
+DETECTOR = Detector(
+    "fp16-overflow", check, __doc__, family="precision", needs=NAN_EVIDENCE, at="arguments, forward"
+)

@@ -38,4 +38,6 @@ def check(run: Run) -> Fault | None:
     return Fault("error", message, fix, probe.step, probe.rank, probe.measurements())
 
 
-DETECTOR = Detector("future-leak", check, __doc__, family="attention", needs=(Step, AttentionLeak))
+DETECTOR = Detector(
+    "future-leak", check, __doc__, family="attention", needs=(Step, AttentionLeak), at="forward"
+)

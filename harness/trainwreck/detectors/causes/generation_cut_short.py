@@ -57,4 +57,12 @@ def _fault(run: Run, call: Generation) -> Fault | None:
     )
 
 
-DETECTOR = Detector("generation-cut-short", check, __doc__, family="evaluation", needs=(Generation,))
+DETECTOR = Detector(
+    "generation-cut-short",
+    check,
+    __doc__,
+    family="evaluation",
+    needs=(Generation,),
+    at="generate",
+    warned="default `max_length`",
+)

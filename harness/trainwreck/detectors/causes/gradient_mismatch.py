@@ -178,4 +178,5 @@ DETECTOR = Detector(
     __doc__,
     family="gradient",
     needs=(Step, Settings, GradientSample, GradientReplay),
+    at="backward",
 )

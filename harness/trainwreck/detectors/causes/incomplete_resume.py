@@ -91,4 +91,11 @@ def _without_schedule(run: Run, found: Start, step: int) -> _Finding | None:
     return None
 
 
-DETECTOR = Detector("incomplete-resume", check, __doc__, family="checkpoint", needs=(Step, Settings, Start))
+DETECTOR = Detector(
+    "incomplete-resume",
+    check,
+    __doc__,
+    family="checkpoint",
+    needs=(Step, Settings, Start),
+    at="load, model, optimizer",
+)

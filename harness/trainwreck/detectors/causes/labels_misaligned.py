@@ -14,6 +14,8 @@ tag or to rewrite its input position by position.
 own, shift once: `logits[:, :-1]` against `input_ids[:, 1:]`.
 """
 
+from dataclasses import replace
+
 from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
 from trainwreck.detectors.evidence import lines
 from trainwreck.detectors.label_counts import target_events
@@ -53,7 +55,7 @@ def check(run: Run) -> Fault | None:
     reads_left_only = any(not leaks(probe) for probe in probes_of(run, "future"))
     for event in events:
         if reason := _reason(event, reads_left_only):
-            return _fault(event, reason)
+            return _with_smoothing(_fault(event, reason), run) if reason == "same" else _fault(event, reason)
     if not any(event.generative for event in events):
         raise NotApplicable("The model is not taught to write text.")
     return None
@@ -77,6 +79,19 @@ def _fault(event: Labels, reason: str) -> Fault:
     return Fault("error", message, fix, event.step, event.rank, {"reason": reason, **counts})
 
 
+def _with_smoothing(fault: Fault, run: Run) -> Fault:
+    if not run.settings.get("label_smoothing_factor") or run.settings.get("encoder_decoder"):
+        return fault
+    why = "With label_smoothing_factor, Trainer computes the loss itself, and shifts only for classes that it knows."
+    fix = "Set label_smoothing_factor=0, and smooth in a compute_loss_func that shifts the labels."
+    return replace(fault, message=lines(fault.message, why), fix=fix, setting="label_smoothing_factor")
+
+
 DETECTOR = Detector(
-    "labels-misaligned", check, __doc__, family="labels", needs=(Step, Settings, Labels, AttentionLeak)
+    "labels-misaligned",
+    check,
+    __doc__,
+    family="labels",
+    needs=(Step, Settings, Labels, AttentionLeak),
+    at="trainer, loss, forward",
 )

@@ -48,4 +48,6 @@ def _overwritten(event: Collation) -> bool:
     return as_the_inputs and event.own > slack and event.fed_labels > event.tokens - event.own + slack
 
 
-DETECTOR = Detector("labels-overwritten", check, __doc__, family="labels", needs=(Step, Collation))
+DETECTOR = Detector(
+    "labels-overwritten", check, __doc__, family="labels", needs=(Step, Collation), at="trainer, loader"
+)

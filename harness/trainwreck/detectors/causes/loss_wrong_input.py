@@ -1,7 +1,8 @@
 """# loss-wrong-input
 
 **What it checks.** A cross-entropy is given what it expects. The recorder reads the first loss's autograd graph for
-probabilities where logits belong, and for logits where log-probabilities belong.
+probabilities where logits belong, for logits or probabilities where log-probabilities belong, as in
+`kl_div`, for a softmax over the samples, and for a cross-entropy over one class.
 
 **Why it hurts.** A second softmax or sigmoid squeezes the scores into 0 to 1, so the loss has a high floor and the
 gradient all but vanishes. `nll_loss` of raw logits has no floor at all.
@@ -14,7 +15,7 @@ Fused and compiled losses are not checked.
 
 from trainwreck.detectors.base import Detector, Fault, NotApplicable
 from trainwreck.run.events.progress import Step
-from trainwreck.run.events.update import LossForm
+from trainwreck.run.events.update import LossForm, LossOperands
 from trainwreck.run.model import Run
 
 _USE_LOGITS = "Give cross_entropy the raw logits."
@@ -28,6 +29,18 @@ _FAULTS = {
         "Remove the sigmoid before the loss.",
     ),
     "nll-of-probabilities": ("nll_loss is given probabilities, and expects their logarithms.", _USE_LOGITS),
+    "kl-of-probabilities": (
+        "kl_div is given probabilities as its input, and expects their logarithms.",
+        "Use log_softmax for the student, and softmax only for the target.",
+    ),
+    "one-class": (
+        "The cross-entropy has one logit for each sample, so it is 0 whatever the model says.",
+        "Give the head a logit for each class, or use binary_cross_entropy_with_logits.",
+    ),
+    "softmax-over-samples": (
+        "log_softmax runs over dim 0, which is the samples of the batch and not the classes.",
+        "Use log_softmax(logits, dim=-1).",
+    ),
     "nll-of-logits": (
         "nll_loss is given a linear layer's output, and expects log-probabilities.",
         _USE_LOGITS,
@@ -40,6 +53,12 @@ def check(run: Run) -> Fault | None:
     if not events:
         raise NotApplicable("The loss is no cross-entropy that the recorder can read.")
     fault = next(filter(None, map(_wrong_input, events[0].criteria)), None)
+    for operands in run.events_of(LossOperands)[:1]:
+        # As one term of several, it may be a contrastive loss on a batch of one.
+        fault = fault or (
+            "one-class" if operands.classes == 1 and run.curve("loss").at(operands.step) == 0 else None
+        )
+        fault = fault or ("softmax-over-samples" if operands.softmax_over_samples else None)
     if fault is None:
         return None
     return Fault("error", *_FAULTS[fault], events[0].step, evidence={"reason": fault})
@@ -47,6 +66,8 @@ def check(run: Run) -> Fault | None:
 
 def _wrong_input(operations: list[str]) -> str | None:
     criterion, source, before, *_ = *operations, "", "", ""
+    if criterion == "KlDiv":
+        return "kl-of-probabilities" if source.startswith("SoftmaxBackward") else None
     if criterion.startswith("BinaryCrossEntropy"):
         return "sigmoid-twice" if source.startswith("SigmoidBackward") else None
     if source.startswith("LogSoftmaxBackward"):
@@ -56,4 +77,11 @@ def _wrong_input(operations: list[str]) -> str | None:
     return "nll-of-logits" if source.startswith(("AddmmBackward", "MmBackward")) else None
 
 
-DETECTOR = Detector("loss-wrong-input", check, __doc__, family="loss", needs=(Step, LossForm))
+DETECTOR = Detector(
+    "loss-wrong-input",
+    check,
+    __doc__,
+    family="loss",
+    needs=(Step, LossForm, LossOperands),
+    at="loss, forward",
+)

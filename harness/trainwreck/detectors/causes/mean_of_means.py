@@ -55,4 +55,5 @@ DETECTOR = Detector(
     family="loss",
     needs=(Step, Settings, LossScale),
     parts=("batches", "sample-loss"),
+    at="loss, trainer, backward",
 )

@@ -37,4 +37,12 @@ def check(run: Run) -> Fault | None:
     return None
 
 
-DETECTOR = Detector("merge-loses-adapter", check, __doc__, family="adapter", needs=(Merge,))
+DETECTOR = Detector(
+    "merge-loses-adapter",
+    check,
+    __doc__,
+    family="adapter",
+    needs=(Merge,),
+    at="merge",
+    warned="rounding errors|tie_word_embeddings",
+)

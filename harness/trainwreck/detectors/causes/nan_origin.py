@@ -106,4 +106,4 @@ def _bad_weight(run: Run, origin: NanOrigin) -> Fault:
     return Fault("error", message, fix, step, rank, {"pass": "update", "tensor": tensor, "dtype": dtype})
 
 
-DETECTOR = Detector("nan-origin", check, __doc__, family="gradient", needs=NAN_EVIDENCE)
+DETECTOR = Detector("nan-origin", check, __doc__, family="gradient", needs=NAN_EVIDENCE, at="forward")

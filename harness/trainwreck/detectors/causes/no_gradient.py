@@ -110,4 +110,6 @@ DETECTOR = Detector(
     family="gradient",
     needs=(Step, Settings, GradientReach, PreferenceFigures),
     parts=("gradients",),
+    at="forward",
+    warned="None of the inputs have requires_grad",
 )

@@ -78,5 +78,10 @@ def _why_and_fix(given: PreferenceFigures, cut: float) -> tuple[str | None, str]
 
 
 DETECTOR = Detector(
-    "no-reward-variance", check, __doc__, family="preference", needs=(Step, Settings, Log, PreferenceFigures)
+    "no-reward-variance",
+    check,
+    __doc__,
+    family="preference",
+    needs=(Step, Settings, Log, PreferenceFigures),
+    at="trainer",
 )

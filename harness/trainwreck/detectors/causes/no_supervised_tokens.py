@@ -196,5 +196,11 @@ def _spelling(sample: Sample, marker: str) -> list[str]:
 
 
 DETECTOR = Detector(
-    "no-supervised-tokens", check, __doc__, family="labels", needs=(Step, Log, Labels, DroppedRows, KeptBatch)
+    "no-supervised-tokens",
+    check,
+    __doc__,
+    family="labels",
+    needs=(Step, Log, Labels, DroppedRows, KeptBatch),
+    at="trainer, loader, forward",
+    warned="Could not find (response|instruction) key|Mismatch between tokenized prompt",
 )

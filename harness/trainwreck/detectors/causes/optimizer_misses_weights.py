@@ -79,5 +79,10 @@ def _leaves_weights_still(update: Update) -> bool:
 
 
 DETECTOR = Detector(
-    "optimizer-misses-weights", check, __doc__, family="optimizer", needs=(Step, Settings, Update)
+    "optimizer-misses-weights",
+    check,
+    __doc__,
+    family="optimizer",
+    needs=(Step, Settings, Update),
+    at="optimizer",
 )

@@ -212,4 +212,6 @@ DETECTOR = Detector(
     family="data",
     needs=(Step, Settings, KeptBatch),
     parts=("sample-loss",),
+    at="trainer, loader",
+    follows=("precision", "optimizer"),
 )

@@ -99,4 +99,5 @@ DETECTOR = Detector(
     family="gradient",
     needs=(Step, Settings, Layers),
     parts=("batches", "sample-loss"),
+    at="model",
 )

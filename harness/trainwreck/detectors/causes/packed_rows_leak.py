@@ -67,5 +67,11 @@ def _why(probe: AttentionLeak) -> tuple[str, str]:
 
 
 DETECTOR = Detector(
-    "packed-rows-leak", check, __doc__, family="packing", needs=(Step, AttentionLeak, JoinedRows)
+    "packed-rows-leak",
+    check,
+    __doc__,
+    family="packing",
+    needs=(Step, AttentionLeak, JoinedRows),
+    at="trainer, loader, forward",
+    warned="packing|[Pp]adding-free",
 )

@@ -40,4 +40,12 @@ def check(run: Run) -> Fault | None:
     return Fault("warning", message, fix, step, evidence={"padding": padding, "tokens": tokens})
 
 
-DETECTOR = Detector("padding-attended", check, __doc__, family="attention", needs=(Step, Labels))
+DETECTOR = Detector(
+    "padding-attended",
+    check,
+    __doc__,
+    family="attention",
+    needs=(Step, Labels),
+    at="forward",
+    warned="passing in an `attention_mask`",
+)

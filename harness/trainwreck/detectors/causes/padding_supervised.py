@@ -45,4 +45,11 @@ def check(run: Run) -> Fault | None:
     return Fault(severity, message, fix, first.step, evidence=evidence)
 
 
-DETECTOR = Detector("padding-supervised", check, __doc__, family="labels", needs=(Step, Settings, Labels))
+DETECTOR = Detector(
+    "padding-supervised",
+    check,
+    __doc__,
+    family="labels",
+    needs=(Step, Settings, Labels),
+    at="trainer, loader, loss, forward",
+)

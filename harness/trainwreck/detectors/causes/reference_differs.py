@@ -52,5 +52,10 @@ def check(run: Run) -> Fault | None:
 
 
 DETECTOR = Detector(
-    "reference-differs", check, __doc__, family="preference", needs=(Step, Settings, PreferenceFigures)
+    "reference-differs",
+    check,
+    __doc__,
+    family="preference",
+    needs=(Step, Settings, PreferenceFigures),
+    at="trainer",
 )

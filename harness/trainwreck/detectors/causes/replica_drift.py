@@ -69,5 +69,11 @@ def check(run: Run) -> Fault | None:
 
 
 DETECTOR = Detector(
-    "replica-drift", check, __doc__, family="distributed", needs=(Step, Settings), parts=("weights",)
+    "replica-drift",
+    check,
+    __doc__,
+    family="distributed",
+    needs=(Step, Settings),
+    parts=("weights",),
+    at="forward",
 )

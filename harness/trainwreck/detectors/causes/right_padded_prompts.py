@@ -33,4 +33,12 @@ def check(run: Run) -> Fault | None:
     return None
 
 
-DETECTOR = Detector("right-padded-prompts", check, __doc__, family="evaluation", needs=(Generation,))
+DETECTOR = Detector(
+    "right-padded-prompts",
+    check,
+    __doc__,
+    family="evaluation",
+    needs=(Generation,),
+    at="tokenizer, generate",
+    warned="right-padding was detected",
+)

@@ -48,5 +48,10 @@ def check(run: Run) -> Fault | None:
 
 
 DETECTOR = Detector(
-    "same-data-on-ranks", check, __doc__, family="distributed", needs=(Step, Settings, RankBatch)
+    "same-data-on-ranks",
+    check,
+    __doc__,
+    family="distributed",
+    needs=(Step, Settings, RankBatch),
+    at="trainer, loader",
 )

@@ -55,4 +55,4 @@ def check(run: Run) -> Fault | None:
     return None
 
 
-DETECTOR = Detector("save-mismatch", check, __doc__, family="checkpoint", needs=(Step, Save))
+DETECTOR = Detector("save-mismatch", check, __doc__, family="checkpoint", needs=(Step, Save), at="save")

@@ -4,13 +4,15 @@
 the scheduler advances in one optimizer step, and the length that it was built for. A schedule that advances several
 times a step is sound if it was made that much longer. A plain loop does not say how long it will run, so there the
 finding is a note that names the step at which the schedule will end, and a warning once the run has gone past it.
+It also reports a schedule in steps that advances once an epoch or never, a schedule in epochs that decays to nothing
+because it advances at every step, and a warm-up that begins only after a first step at the full rate.
 
 **Why it hurts.** After its end a linear schedule stays at zero, so the rest of the run changes nothing, and a cosine
 climbs again. The warm-up is cut short by the same factor. A scheduler that went through `accelerator.prepare`
 advances once for each rank, and one that is stepped with every micro-batch once for each of those.
 
-**Known false alarms.** A `CosineAnnealingLR` that is left to cycle on purpose. A rate that is set by hand, once an
-epoch, or by a scheduler that does not use `LRScheduler.step` is checked only for being zero throughout.
+**Known false alarms.** A `CosineAnnealingLR` that is left to cycle on purpose. A rate that is set by hand, or by a
+scheduler that does not use `LRScheduler.step`, is checked only for being zero throughout and for its warm-up.
 
 **Fix.** Step the scheduler once for each optimizer step, and give it the run's number of optimizer steps. With
 accelerate, keep it out of `prepare`, or multiply its lengths by `accelerator.num_processes`.
@@ -22,6 +24,7 @@ import numpy as np
 
 from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
 from trainwreck.detectors.evidence import TWO_STEPS, lines
+from trainwreck.detectors.schedule_shapes import decays_too_fast, lags, late_warm_up
 from trainwreck.detectors.symptoms.zero_lr import find_idle_steps
 from trainwreck.detectors.wording import counted
 from trainwreck.run.events.progress import End, Step
@@ -38,7 +41,13 @@ def check(run: Run) -> Fault | None:
     looks = [event for event in run.events_of(SchedulerPace) if event.rank == run.ranks[0].rank]
     if not looks:
         raise NotChecked("It needs two steps.", TWO_STEPS)
-    if fault := _never_starts(run, looks[-1]):
+    look = looks[-1]
+    if (
+        fault := _never_starts(run, look)
+        or lags(run, look)
+        or decays_too_fast(run, look)
+        or late_warm_up(run)
+    ):
         return fault
     skipped = run.curve("skipped")
     applied = [event for event in looks if not skipped.at(event.step - 1)]
@@ -127,5 +136,11 @@ def _why_and_fix(run: Run, look: SchedulerPace) -> tuple[str | None, str]:
 
 
 DETECTOR = Detector(
-    "schedule-out-of-step", check, __doc__, family="optimizer", needs=(Step, Settings, SchedulerPace, End)
+    "schedule-out-of-step",
+    check,
+    __doc__,
+    family="optimizer",
+    needs=(Step, Settings, SchedulerPace, End),
+    at="scheduler, optimizer",
+    warned="lr_scheduler.step",
 )

@@ -94,5 +94,10 @@ def _fix(token: SpecialToken) -> str:
 
 
 DETECTOR = Detector(
-    "stop-token-mismatch", check, __doc__, family="tokenizer", needs=(TextEndings, Generation, Save)
+    "stop-token-mismatch",
+    check,
+    __doc__,
+    family="tokenizer",
+    needs=(TextEndings, Generation, Save),
+    at="generate, model, tokenizer",
 )

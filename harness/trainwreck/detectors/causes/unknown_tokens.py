@@ -1,6 +1,7 @@
 """# unknown-tokens
 
-**What it checks.** The tokenizer can spell the data: few input tokens are its unknown token.
+**What it checks.** The tokenizer can spell the data: few input tokens are its unknown token, and few of the
+replies that the model is taught to write hold it.
 
 **Why it hurts.** Every word that becomes the unknown token is lost before the model sees it. It is also easy to
 predict, so the loss can look good. The usual cause is a tokenizer made for another language or script.
@@ -20,6 +21,8 @@ from trainwreck.run.model import Run
 
 MIN_TOKENS = 16
 NOTE_SHARE, WARNING_SHARE = 0.05, 0.25
+MIN_REPLIES = 6
+NOTE_REPLIES, WARNING_REPLIES = 0.05, 0.2
 
 
 def check(run: Run) -> Fault | None:
@@ -27,7 +30,7 @@ def check(run: Run) -> Fault | None:
     require_tokenizer(run)
     unknown, tokens = sum(event.unknown_tokens for event in events), sum(event.tokens for event in events)
     if unknown < max(MIN_TOKENS, NOTE_SHARE * tokens):
-        return None
+        return _in_targets(events)
     share = unknown / tokens
     message = f"{share:.0%} of the {tokens:,} input tokens checked are the tokenizer's unknown token."
     fix = "Decode a row to see what is lost. Then use a tokenizer that covers this text, or add the missing tokens."
@@ -37,4 +40,24 @@ def check(run: Run) -> Fault | None:
     )
 
 
-DETECTOR = Detector("unknown-tokens", check, __doc__, family="tokenizer", needs=(Step, Settings, Labels))
+def _in_targets(events: list[Labels]) -> Fault | None:
+    """One missing symbol spoils a whole reply. In plain text it is one word among hundreds."""
+    events = [event for event in events if event.generative and event.prompted == event.taught_rows]
+    spoiled, replies = sum(event.unknown_targets for event in events), sum(e.taught_rows for e in events)
+    if spoiled < max(MIN_REPLIES, NOTE_REPLIES * replies):
+        return None
+    share = spoiled / replies
+    message = (
+        f"{share:.0%} of the {replies:,} targets checked hold the tokenizer's unknown token.\n"
+        "The model learns to write that in place of a symbol that the vocabulary lacks, and decoding drops it."
+    )
+    fix = "Decode a few labels to see what is lost. Add those tokens to the tokenizer, and resize the embeddings."
+    step = next(event.step for event in events if event.unknown_targets)
+    return Fault(
+        "warning" if share >= WARNING_REPLIES else "note", message, fix, step, evidence={"share": share}
+    )
+
+
+DETECTOR = Detector(
+    "unknown-tokens", check, __doc__, family="tokenizer", needs=(Step, Settings, Labels), at="tokenizer"
+)

@@ -61,4 +61,11 @@ def _closest(token: OutputRow) -> str:
     return min(_LIKE, key=lambda name: getattr(token, name))
 
 
-DETECTOR = Detector("untrained-tokens-frozen", check, __doc__, family="tokenizer", needs=(Step, OutputRows))
+DETECTOR = Detector(
+    "untrained-tokens-frozen",
+    check,
+    __doc__,
+    family="tokenizer",
+    needs=(Step, OutputRows),
+    at="adapter, model",
+)

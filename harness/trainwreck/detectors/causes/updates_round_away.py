@@ -79,4 +79,6 @@ def _fix(dtype: str) -> str:
     return "Load the model with dtype=torch.float32, and keep bf16=True or autocast for the arithmetic."
 
 
-DETECTOR = Detector("updates-round-away", check, __doc__, family="precision", needs=(Step, Update))
+DETECTOR = Detector(
+    "updates-round-away", check, __doc__, family="precision", needs=(Step, Update), at="model, optimizer"
+)

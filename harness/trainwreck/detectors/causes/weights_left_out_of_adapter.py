@@ -45,5 +45,10 @@ def check(run: Run) -> Fault | None:
 
 
 DETECTOR = Detector(
-    "weights-left-out-of-adapter", check, __doc__, family="adapter", needs=(Adapter, Merge, Save)
+    "weights-left-out-of-adapter",
+    check,
+    __doc__,
+    family="adapter",
+    needs=(Adapter, Merge, Save),
+    at="adapter",
 )

@@ -82,4 +82,12 @@ def _fix(found: Load) -> str:
     )
 
 
-DETECTOR = Detector("weights-not-loaded", check, __doc__, family="adapter", needs=(Load,))
+DETECTOR = Detector(
+    "weights-not-loaded",
+    check,
+    __doc__,
+    family="adapter",
+    needs=(Load,),
+    at="load, adapter, model",
+    warned="newly initialized|were not used when|missing adapter keys|MISSING",
+)

@@ -3,8 +3,8 @@
 A curve cannot show a cause, so these are offered as suspects. Add a new case's id to the cause it shows.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trainwreck.detectors.base import Fault, Severity
@@ -15,6 +15,7 @@ from trainwreck.run.model import Run
 class Suspect:
     cause: str
     cases: tuple[str, ...] = ()
+    detectors: tuple[str, ...] = ()  # it is ruled out where all of these pass
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,17 @@ class Advice:
     check_in_recording: str | None = None
 
 
-_FP16_OVERFLOW = Suspect("an overflow in fp16", ("mt5-fp16-overflow", "pythia-fp16-attention"))
+_FP16_OVERFLOW = Suspect(
+    "an overflow in fp16", ("mt5-fp16-overflow", "pythia-fp16-attention"), ("fp16-overflow",)
+)
 _ALL_MASKED = Suspect(
-    "batches in which every label is masked", ("pythia-completion-nan", "truncation-removes-targets")
+    "batches in which every label is masked",
+    ("pythia-completion-nan", "truncation-removes-targets"),
+    ("no-supervised-tokens",),
 )
 _RATE_TOO_HIGH = Suspect("a learning rate that is too high")
-_BAD_ROWS = Suspect("a few bad rows in the data", ("mistral-spike",))
+_BAD_ROWS = Suspect("a few bad rows in the data", ("mistral-spike",), ("outlier-samples",))
+_LIKELY = "Likely causes, in order: "
 _INSPECT = "Run `trainwreck inspect` on this recording with `--step {step}` to see what the model was fed."
 
 ADVICE: Mapping[str, Advice] = {
@@ -37,7 +43,11 @@ ADVICE: Mapping[str, Advice] = {
         (
             _FP16_OVERFLOW,
             _ALL_MASKED,
-            Suspect("trainable weights in fp16, where Adam's epsilon rounds to zero", ("fp16-adam-epsilon",)),
+            Suspect(
+                "trainable weights in fp16, where Adam's epsilon rounds to zero",
+                ("fp16-adam-epsilon",),
+                ("fp16-epsilon",),
+            ),
             _RATE_TOO_HIGH,
         ),
         "Rerun to step {step} under `trainwreck watch`: it tells an overflowing module from an empty batch.",
@@ -45,7 +55,11 @@ ADVICE: Mapping[str, Advice] = {
     ),
     "zero-loss": Advice(
         (
-            Suspect("a NaN loss from an fp16 overflow, which Trainer logs as 0.0", ("mt5-fp16-overflow",)),
+            Suspect(
+                "a NaN loss from an fp16 overflow, which Trainer logs as 0.0",
+                ("mt5-fp16-overflow",),
+                ("fp16-overflow",),
+            ),
             _ALL_MASKED,
             Suspect("a tiny data set learned by heart, or labels that leak into the input"),
         ),
@@ -56,8 +70,10 @@ ADVICE: Mapping[str, Advice] = {
         (
             _BAD_ROWS,
             _RATE_TOO_HIGH,
-            Suspect("a change of source in unshuffled data", ("unshuffled-stream",)),
-            Suspect("a restart that lost the optimizer's state", ("resume-weights-only",)),
+            Suspect("a change of source in unshuffled data", ("unshuffled-stream",), ("data-not-shuffled",)),
+            Suspect(
+                "a restart that lost the optimizer's state", ("resume-weights-only",), ("incomplete-resume",)
+            ),
         ),
         "Rerun past step {step} under `trainwreck watch`, then `trainwreck inspect`: bad data puts the loss "
         "in a few rows, and an unstable optimizer raises it on all of them.",
@@ -66,12 +82,16 @@ ADVICE: Mapping[str, Advice] = {
     "divergence": Advice(
         (
             _RATE_TOO_HIGH,
-            Suspect("an applied gradient that is not the gradient of the loss", ("neox-t5-divergence",)),
-            Suspect("unshuffled data that grows harder", ("unshuffled-stream",)),
+            Suspect(
+                "an applied gradient that is not the gradient of the loss",
+                ("neox-t5-divergence",),
+                ("gradient-mismatch",),
+            ),
+            Suspect("unshuffled data that grows harder", ("unshuffled-stream",), ("data-not-shuffled",)),
         ),
         "Rerun past step {step} under `trainwreck watch`: it compares the applied gradient with a recomputed "
         "one. If they agree, lower the learning rate.",
-        "Unless a cause is named above, rerun with shuffled data at a third of the learning rate.",
+        "Rerun with shuffled data at a third of the learning rate.",
     ),
     "no-learning": Advice(
         (
@@ -79,9 +99,14 @@ ADVICE: Mapping[str, Advice] = {
             Suspect(
                 "frozen weights, or an optimizer that does not hold the trainable ones",
                 ("adapter-loaded-frozen", "optimizer-holds-old-params"),
+                ("no-gradient", "optimizer-misses-weights"),
             ),
-            Suspect("updates that round away in bf16 weights", ("bf16-updates-round-away",)),
-            Suspect("steps that a GradScaler skips", ("mt5-fp16-overflow",)),
+            Suspect(
+                "updates that round away in bf16 weights",
+                ("bf16-updates-round-away",),
+                ("updates-round-away",),
+            ),
+            Suspect("steps that a GradScaler skips", ("mt5-fp16-overflow",), ("fp16-overflow",)),
             Suspect(
                 "labels, preferences or rewards that carry no signal",
                 ("labels-shifted-twice", "dpo-stuck-at-ln2", "grpo-no-reward-variance"),
@@ -89,14 +114,18 @@ ADVICE: Mapping[str, Advice] = {
         ),
         "Run the script under `trainwreck check`: it shows whether the weights move. If they do, train on "
         "one batch: a sound set-up learns it by heart.",
-        "Unless a cause is named above, train on one batch: a sound set-up learns it by heart.",
+        "Train on one batch: a sound set-up learns it by heart.",
     ),
     "exploding-grad": Advice(
         (
             _RATE_TOO_HIGH,
             Suspect("one tensor that is wrongly tied, scaled or initialised", ("mt5-exploding-grads",)),
             _BAD_ROWS,
-            Suspect("a loss that is summed over accumulated batches", ("accumulation-loss-inflated",)),
+            Suspect(
+                "a loss that is summed over accumulated batches",
+                ("accumulation-loss-inflated",),
+                ("loss-misscaled",),
+            ),
         ),
         "Rerun to step {step} under `trainwreck watch`: it shows which tensor the gradient comes from.",
         _INSPECT + " If the batch is sound, lower the learning rate.",
@@ -114,9 +143,14 @@ ADVICE: Mapping[str, Advice] = {
             Suspect(
                 "a schedule built for fewer steps than the run takes, or stepped more than once a step",
                 ("scheduler-steps-per-rank",),
+                ("schedule-out-of-step",),
             ),
             Suspect("a resumed run whose schedule had already ended"),
-            Suspect("a schedule that waits while a GradScaler skips every step", ("mt5-fp16-overflow",)),
+            Suspect(
+                "a schedule that waits while a GradScaler skips every step",
+                ("mt5-fp16-overflow",),
+                ("fp16-overflow",),
+            ),
         ),
         "Compare the scheduler's `num_training_steps` and `last_epoch` with the optimizer steps taken.",
     ),
@@ -128,16 +162,32 @@ def symptom(
 ) -> Fault:
     """A fault whose message ends with its suspects, and whose fix is the check that tells them apart."""
     advice = ADVICE[name]
+    check = (advice.check_in_recording if run.ranks else None) or advice.check
+    fault = Fault(severity, "\n".join(lines), check.format(step=step), step, evidence=evidence)
+    return _with_suspects(fault, advice.suspects)
+
+
+def in_the_light_of(fault: Fault, name: str, causes: Sequence[str], passed: Collection[str]) -> Fault:
+    """A symptom defers to the causes that were found, and offers no suspect that was ruled out."""
+    if name not in ADVICE or "likely_causes" not in fault.evidence:
+        return fault
+    bare = replace(fault, message=fault.message.rpartition(f"\n{_LIKELY}")[0])
+    if causes:
+        return replace(
+            bare,
+            message=f"{bare.message}\nThis may well follow from what was found above: {', '.join(causes)}.",
+            fix="Fix that first, and run again.",
+            evidence={**fault.evidence, "likely_causes": [], "follows_from": list(causes)},
+        )
+    ruled_out = [one for one in ADVICE[name].suspects if one.detectors and set(one.detectors) <= set(passed)]
+    return _with_suspects(bare, [one for one in ADVICE[name].suspects if one not in ruled_out])
+
+
+def _with_suspects(fault: Fault, suspects: Sequence[Suspect]) -> Fault:
     listed = "; ".join(
         f"{suspect.cause} (see {', '.join(suspect.cases)})" if suspect.cases else suspect.cause
-        for suspect in advice.suspects
+        for suspect in suspects
     )
-    check = (advice.check_in_recording if run.ranks else None) or advice.check
-    causes = [{"cause": suspect.cause, "cases": list(suspect.cases)} for suspect in advice.suspects]
-    return Fault(
-        severity,
-        message="\n".join([*lines, f"Likely causes, in order: {listed}."]),
-        fix=check.format(step=step),
-        step=step,
-        evidence={**evidence, "likely_causes": causes},
-    )
+    causes = [{"cause": suspect.cause, "cases": list(suspect.cases)} for suspect in suspects]
+    message = f"{fault.message}\n{_LIKELY}{listed}."
+    return replace(fault, message=message, evidence={**fault.evidence, "likely_causes": causes})

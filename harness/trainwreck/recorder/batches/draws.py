@@ -80,6 +80,11 @@ class Draws:
         if not self._latest or self._latest[-1] is not loader:
             self._latest = [*(other for other in self._latest[-3:] if other is not loader), loader]
 
+    def latest_waiting(self) -> Draw | None:
+        """The batch that was delivered last, unless it was trained on."""
+        waiting = self._latest[-1].waiting if self._latest else ()
+        return waiting[-1] if waiting else None
+
     def expect(self, shape: Collection[int]) -> Draw | None:
         """The draw that a batch of this shape most likely is, with no look at its values."""
         waiting = tuple(self._latest[-1].waiting) if self._latest else ()

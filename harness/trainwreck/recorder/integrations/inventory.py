@@ -16,6 +16,7 @@ class Patch:
     arguments: tuple[str, ...] = ()  # that the listener reads by name
     never_compiled: bool = False  # it is heard inside torch.compile too, at the price of a graph break
     takes_the_owner: bool = False  # the listener installs something itself, and is called once
+    place: str = ""  # the role under which the calling line of the user's code is remembered
 
 
 # The package that a script imports, and the Library that answers the core's questions about it.
@@ -33,12 +34,14 @@ LIBRARIES = {
 _MODULE, _OPTIMIZER = "torch.nn.modules.module", "torch.optim.optimizer"
 _LOADER, _SCHEDULER = "torch.utils.data.dataloader", "torch.optim.lr_scheduler"
 _MODELS, _TRAINER = "transformers.modeling_utils", "transformers.trainer"
+_ONLY_THE_PLACE = "pytorch.steps:passed_over"
 
 # fmt: off
 PATCHES = [
     Patch(_MODULE, "register_module_forward_pre_hook", "pytorch.forward:install", "batches", takes_the_owner=True),
     Patch(_MODULE, "Module.compile", "pytorch.forward:compiled_in_place", "batches"),
-    Patch(_MODULE, "Module.load_state_dict", "pytorch.checkpoints:state_dict_loaded", "loads", ("state_dict",)),
+    Patch(_MODULE, "Module.load_state_dict", "pytorch.checkpoints:state_dict_loaded", "loads", ("state_dict",),
+          place="load"),
     Patch("torch.autograd", "backward", "pytorch.steps:backward", "steps", ("tensors",), never_compiled=True),
     Patch("torch.autograd", "grad", "pytorch.steps:grad", "steps",
           ("outputs", "inputs", "retain_graph", "create_graph")),
@@ -46,38 +49,59 @@ PATCHES = [
           takes_the_owner=True),
     Patch("torch.amp", "GradScaler.scale", "pytorch.steps:scale", "steps", never_compiled=True),
     Patch("torch.amp", "GradScaler.step", "pytorch.steps:scaler_step", "steps", ("optimizer",), never_compiled=True),
-    Patch(_OPTIMIZER, "Optimizer.__init__", "pytorch.steps:optimizer_created", "steps"),
+    Patch(_OPTIMIZER, "Optimizer.__init__", "pytorch.steps:optimizer_created", "steps",
+          place="optimizer"),
     Patch(_OPTIMIZER, "register_optimizer_step_pre_hook", "pytorch.steps:install", "steps", takes_the_owner=True),
     Patch(_OPTIMIZER, "Optimizer.load_state_dict", "pytorch.checkpoints:optimizer_restored", "checkpoints"),
-    Patch(_SCHEDULER, "LRScheduler.__init__", "pytorch.checkpoints:scheduler_created", "checkpoints"),
+    Patch(_SCHEDULER, "LRScheduler.__init__", "pytorch.checkpoints:scheduler_created", "checkpoints",
+          place="scheduler"),
     Patch(_SCHEDULER, "LRScheduler.step", "pytorch.steps:scheduler_stepped", "schedule"),
     Patch("torch.serialization", "load", "pytorch.checkpoints:file_loaded", "checkpoints"),
     Patch("torch", "load", "pytorch.checkpoints:share_load", "checkpoints", takes_the_owner=True),
+    Patch(_MODULE, "Module.state_dict", "pytorch.state_dicts:taken", "loads"),
+    Patch(_MODULE, "Module.load_state_dict", "pytorch.state_dicts:loaded", "loads", ("state_dict", "assign")),
+    Patch("torch.nn.utils.clip_grad", "clip_grad_norm_", "pytorch.steps:clipped", "clipping", ("max_norm",)),
+    Patch("torch.nn.utils", "clip_grad_norm_", "pytorch.steps:share_clip", "clipping", takes_the_owner=True),
+    Patch("torch.utils.data.sampler", "BatchSampler.__init__", _ONLY_THE_PLACE, "places", place="loader"),
+    Patch("warnings", "warn", "library_warnings:hear_warnings", "warnings", takes_the_owner=True),
+    Patch("logging", "Logger.warning", "library_warnings:hear_loggers", "warnings", takes_the_owner=True),
     Patch(_LOADER, "_BaseDataLoaderIter._next_index", "pytorch.loaders:next_index", "rows"),
     Patch(_LOADER, "_BaseDataLoaderIter.__next__", "pytorch.loaders:next_batch", "rows"),
 
     Patch(_TRAINER, "Trainer.train", "transformers.trainer:train", "steps"),
+    Patch(_TRAINER, "CallbackHandler.__init__", _ONLY_THE_PLACE, "places", place="trainer"),
+    Patch("transformers.training_args", "TrainingArguments.__post_init__", _ONLY_THE_PLACE, "places",
+          place="arguments"),
     Patch(_TRAINER, "CallbackHandler.call_event", "transformers.trainer:event", "steps", ("event", "args", "state")),
     Patch(_TRAINER, "Trainer.train", "transformers.trainer:record_when_watched", "steps", takes_the_owner=True),
     Patch(_TRAINER, "Trainer.save_model", "transformers.trainer:record_when_watched", "saves", takes_the_owner=True),
     Patch("transformers.tokenization_utils_base", "PreTrainedTokenizerBase.__init__", "transformers.tokenizers:created",
-          "text"),
+          "text",
+          place="tokenizer"),
     Patch(_MODELS, "PreTrainedModel._finalize_model_loading|_load_pretrained_model", "transformers.loading:pretrained",
-          "loads", ("model",)),
+          "loads", ("model",),
+          place="model"),
     Patch(_MODELS, "PreTrainedModel.load_adapter", "peft.loading:adapter_loaded", "loads",
-          ("model_id|peft_model_id", "adapter_name", "is_trainable")),
-    Patch(_MODELS, "PreTrainedModel.save_pretrained", "transformers.saves:saved", "saves", ("save_directory",)),
+          ("model_id|peft_model_id", "adapter_name", "is_trainable"),
+          place="adapter"),
+    Patch(_MODELS, "PreTrainedModel.save_pretrained", "transformers.saves:saved", "saves", ("save_directory",),
+          place="save"),
     Patch("transformers.generation.utils", "GenerationMixin.generate", "transformers.generation:generate",
-          "generation"),
+          "generation",
+          place="generate"),
 
     # On every subclass that has `_prepare_dataset`, so that copies of trl's trainers are heard too.
     Patch(_TRAINER, "Trainer.__init_subclass__", "trl.preparation:follow_subclasses", "rows", takes_the_owner=True),
     Patch("datasets.arrow_dataset", "Dataset.map", "trl.preparation:mapped", "rows"),
 
+    Patch("peft.tuners.lora.config", "LoraConfig.__post_init__", _ONLY_THE_PLACE, "places", place="adapter"),
     Patch("peft.peft_model", "PeftModel.load_adapter", "peft.loading:adapter_loaded", "loads",
-          ("model_id", "adapter_name", "is_trainable")),
-    Patch("peft.peft_model", "PeftModel.save_pretrained", "transformers.saves:saved", "saves", ("save_directory",)),
-    Patch("peft.tuners.lora.model", "LoraModel.merge_and_unload", "peft.merges:merge", "merges"),
+          ("model_id", "adapter_name", "is_trainable"),
+          place="adapter"),
+    Patch("peft.peft_model", "PeftModel.save_pretrained", "transformers.saves:saved", "saves", ("save_directory",),
+          place="save"),
+    Patch("peft.tuners.lora.model", "LoraModel.merge_and_unload", "peft.merges:merge", "merges",
+          place="merge"),
 
     Patch("deepspeed.runtime.engine", "DeepSpeedEngine.backward", "deepspeed:backward", "steps"),
     Patch("deepspeed.runtime.engine", "DeepSpeedEngine.step", "deepspeed:step", "steps"),
@@ -109,12 +133,19 @@ ATTRIBUTES = {
     "torch:UntypedStorage": "_cdata",
     "torch.amp:GradScaler": "_per_optimizer_states _scale",
     "torch.autograd": "_get_sequence_nr",
-    "torch.autograd.graph:Node": "_sequence_nr",
+    "torch.autograd.graph:Node": "_input_metadata _sequence_nr",
     "torch.distributed.distributed_c10d": "_get_default_store",
     "torch.distributed.fsdp:FSDPModule": "reshard",
     "torch.distributed.fsdp:FullyShardedDataParallel": "sharding_strategy",
     "torch.distributed.fsdp._common_utils": "_fsdp_flattened",
     "torch.distributed.tensor:DTensor": "placements to_local",
+    "torch.jit._builtins": "_register_builtin",
+    "torch:_C._functions.LogSoftmaxBackward0": "_saved_dim",
+    "torch.nn:LSTM": "batch_first",
+    "torch.utils.data:BatchSampler": "sampler",
+    "torch.utils.data:DistributedSampler": "epoch shuffle",
+    "torch.nn.modules.dropout": "_DropoutNd",
+    "torch.nn.modules.batchnorm": "_BatchNorm track_running_stats",
     "torch.nn:Module": "_compiled_call_impl _modules _parameters training",
     "torch.optim.lr_scheduler": "last_epoch lr_lambdas optimizer",
     "torch.optim:Optimizer": "state",
@@ -122,14 +153,16 @@ ATTRIBUTES = {
         _dataset _dataset_fetcher _in_order _index_sampler _rcvd_idx _send_idx collate_fn
     """,
     "transformers:PreTrainedModel": """
-        _hf_peft_config_loaded base_model can_generate config generation_config get_output_embeddings name_or_path
+        _hf_peft_config_loaded base_model can_generate config generation_config get_input_embeddings
+        get_output_embeddings name_or_path
     """,
     "transformers:PretrainedConfig": """
         _attn_implementation is_encoder_decoder model_type text_config vocab_size
     """,
     "transformers:PreTrainedTokenizerFast": "add_bos_token added_tokens_decoder backend_tokenizer get_vocab",
     "transformers:PreTrainedTokenizerBase": "all_special_ids chat_template eos_token",
-    "transformers:BertConfig": "is_decoder",
+    "transformers:BertConfig": "is_decoder tie_word_embeddings",
+    "transformers:WhisperConfig": "decoder_start_token_id",
     "transformers:GenerationConfig": "eos_token_id",
     "transformers:Trainer": "data_collator",
     "transformers:DataCollatorForSeq2Seq": "tokenizer",

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
+from trainwreck.recorder.batches.draws import Draw
 from trainwreck.recorder.calls import Call
 from trainwreck.recorder.guard import CannotSee
 from trainwreck.recorder.training import Training
@@ -48,6 +49,9 @@ class Observer:
 
     def after_update(self, window: Window) -> None:
         """`run.next_step` and `run.nth_step` are still this step's. The gradients may be gone."""
+
+    def before_evaluation(self, module: Any, given: list[Any], draw: Draw | None) -> None:
+        """An outermost call of any module without gradients, between two steps or after the last."""
 
     def end(self) -> None:
         """The run has ended, perhaps with no step. A plain loop can take it up again."""

@@ -1,10 +1,17 @@
 """The observers that every run has, in the order in which they are told. A `Library` adds its own."""
 
 from trainwreck.recorder.observers.base import Observer
+from trainwreck.recorder.observers.context import PlacesObserver
+from trainwreck.recorder.observers.data.epochs import EpochsObserver
+from trainwreck.recorder.observers.data.evaluation import EvaluationObserver
 from trainwreck.recorder.observers.data.labels import LabelsObserver
 from trainwreck.recorder.observers.data.order import OrderObserver
 from trainwreck.recorder.observers.data.output_rows import TokenRowsObserver
+from trainwreck.recorder.observers.model.declarations import DeclarationsObserver
+from trainwreck.recorder.observers.model.mode import ModeObserver
+from trainwreck.recorder.observers.update.clipping import ClippingObserver
 from trainwreck.recorder.observers.update.loss import LossFormObserver, LossScaleObserver
+from trainwreck.recorder.observers.update.operands import OperandsObserver
 from trainwreck.recorder.observers.update.reach import Reach
 from trainwreck.recorder.observers.update.resume import Resumption
 from trainwreck.recorder.observers.update.schedule import Pace
@@ -12,13 +19,22 @@ from trainwreck.recorder.observers.update.shards import Shards
 from trainwreck.recorder.observers.update.weights import Weights
 from trainwreck.recorder.probes.attention import AttentionObserver
 from trainwreck.recorder.probes.gradient import GradientCheck
+from trainwreck.recorder.probes.samples import SamplesObserver
 
 OBSERVERS: tuple[type[Observer], ...] = (
+    PlacesObserver,
     OrderObserver,
+    EpochsObserver,
+    EvaluationObserver,
     LabelsObserver,
     TokenRowsObserver,
     AttentionObserver,
+    SamplesObserver,
+    DeclarationsObserver,
+    ModeObserver,
     Shards,
+    OperandsObserver,
+    ClippingObserver,
     LossFormObserver,
     LossScaleObserver,
     GradientCheck,  # takes its hooks off the weights before `Reach` looks for the script's

@@ -33,6 +33,7 @@ class Sandbox(TorchDispatchMode):
     def __init__(self, budget: float) -> None:
         super().__init__()
         self.aliases: dict[int, Any] = {}  # by the `id` of the real weight
+        self.dropped_out = False  # some operation has applied dropout
         self._meter = Meter(budget)
         self._drawn_from: list[tuple[Any, Any]] = []
         self._copies: set[int] = set()
@@ -47,6 +48,7 @@ class Sandbox(TorchDispatchMode):
             raise CannotSee(
                 "the model talks to other ranks in its forward pass, so one rank cannot run it again"
             )
+        self.dropped_out |= _is_dropout(op, args, kwargs)
         values = [*args, *kwargs.values()]
         values += [item for value in values if type(value) in (list, tuple) for item in value]
         given = [value for value in values if has_storage(value)]
@@ -155,6 +157,15 @@ def script_has_hooks(model: Any, kinds: Collection[str] = _HOOKS) -> bool:
     """Of those that `sandbox` leaves out."""
     hooks = (hook for part in model.modules() for kind in kinds for hook in vars(part)[kind].values())
     return not all(map(_is_a_librarys, hooks))
+
+
+def _is_dropout(op: Any, args: Any, kwargs: Any) -> bool:
+    """On a CPU, and inside attention there, dropout fills its mask with `bernoulli_`."""
+    name = op.overloadpacket.__name__
+    if "scaled_dot_product" in name:
+        given = dict(zip((one.name for one in op._schema.arguments), args, strict=False)) | kwargs
+        return bool(given.get("dropout_p"))
+    return name == "bernoulli_" or (name == "native_dropout" and args[2] is not False)
 
 
 def _is_a_librarys(hook: Any) -> bool:

@@ -42,6 +42,8 @@ class Labels(Event):
     ends_in_masked_eos: int
     prompted: int  # start with a masked prompt
     one_target: int
+    unknown_targets: int = 0  # are taught to write the unknown token
+    doubled_start: int = 0  # have the decoder's start token as their first target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,3 +174,13 @@ class Loader(Event):
     splits: list[Split]  # outermost first
     rows: int | None  # the data set's length
     digest: int | None  # of a few rows, where they can be read without running the user's code
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epochs(Event):
+    """Of a sampler that shuffles by the number that `set_epoch` gives it, once its second epoch has begun."""
+
+    kind = "epochs"
+    parts = ("epochs",)
+
+    same_order: bool

@@ -1,6 +1,6 @@
 """The loss, the gradient, the update and the schedule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainwreck.run.events.base import Event
 
@@ -70,6 +70,9 @@ class Movement:
     # The shares at which a typical step is lost in rounding. None where the optimizer's rule is not known.
     too_coarse: float | None  # at `peak_rate`
     too_coarse_now: float | None  # at the step's own rate
+    overshot: float | None = (
+        None  # the share that Adam moved far further than its rate. None for other optimizers
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,3 +130,44 @@ class PreferenceFigures(Event):
     temperature: float | None = None
     disable_dropout: bool | None = None
     reference_free: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Broadcast:
+    prediction: list[int]
+    result: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossOperands(Event):
+    """The shapes and ranges of what the loss is computed from, at each of the first steps that can tell more."""
+
+    kind = "loss-operands"
+    parts = ("loss-operands",)
+
+    broadcast: Broadcast | None = None  # each sample's prediction meets every sample's target
+    classes: int | None = None  # of a cross-entropy
+    softmax_over_samples: bool = False
+    target_range: list[float] | None = None  # of a binary cross-entropy
+    ctc_rows: int = 0
+    ctc_impossible: int = 0  # have no alignment
+    pixels: int = 0  # a sample of the targets of a segmentation loss
+    ignored_pixels: int = 0
+    ignore_index: int | None = None
+    pixel_classes: list[int] = field(default_factory=list)  # the first few among the rest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clipping(Event):
+    """What happened to a step's gradient between its backward pass and its update."""
+
+    kind = "clipping"
+    parts = ("clipping",)
+
+    calls: int  # of `clip_grad_norm_`, since the last update
+    in_time: int  # after the backward pass
+    with_gradients: int  # of those, that were given a gradient
+    optimizers: int  # that have stepped in this process
+    norm: float  # after the backward pass, unscaled
+    scale: float | None  # a GradScaler's, where the gradients are still scaled at its `step`
+    applied_norm: float | None  # then, unscaled

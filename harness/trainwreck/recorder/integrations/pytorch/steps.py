@@ -12,6 +12,9 @@ from trainwreck.recorder import active, listening, origins, saved_tensors, unfol
 from trainwreck.recorder.patching import Arguments, Listening
 from trainwreck.recorder.recorder import Recorder
 from trainwreck.recorder.transfer import fetch
+from trainwreck.recorder.window import CLIPPED_STEPS, Clip
+
+_ONLY_MEASURES = 1e6  # with a `max_norm` this large, the script only wants the norm
 
 
 def install(*_: Any) -> None:
@@ -40,6 +43,10 @@ def optimizer_created(recorder: Recorder, call: Arguments) -> Listening:
     yield
     if recorder.is_free():
         recorder.loop.optimizer_created(call.args[0])
+
+
+def passed_over(*_: Any) -> Listening:
+    yield from ()
 
 
 def scheduler_stepped(_: Recorder, call: Arguments) -> Listening:
@@ -157,3 +164,18 @@ def _after_step(recorder: Recorder, optimizer: Any) -> None:
     if recorder.is_free() and not listening.is_capturing():
         with recorder.occupied() as loop:
             loop.after_update()
+
+
+def share_clip(owner: Any, name: str) -> None:
+    setattr(owner, name, getattr(owner.clip_grad, name))  # one object under both names, for pickle
+
+
+def clipped(recorder: Recorder, call: Arguments) -> Listening:
+    loop = recorder.loop
+    is_early = loop.current is None or loop.current.run.ended or loop.current.run.nth_step <= CLIPPED_STEPS
+    if is_early and recorder.is_free() and not listening.is_capturing():
+        norm = yield
+        recorder.guard("places", recorder.runs.note_a_place, "clip")
+        if isinstance(call["max_norm"], int | float) and call["max_norm"] < _ONLY_MEASURES:
+            in_time = bool(loop.window.backward_passes) and not loop.window.updating
+            loop.window.clips.append(Clip(in_time, fetch(norm)))

@@ -15,19 +15,26 @@ from trainwreck.recorder.integrations.transformers.stop_tokens import (
     possible_terminators,
 )
 from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for, vocab_size
+from trainwreck.recorder.observers.data.evaluation import note_the_format
 from trainwreck.recorder.patching import Arguments, Listening
 from trainwreck.recorder.recorder import Recorder
 from trainwreck.recorder.subject import traits_of
 from trainwreck.run.events.generation import Generation, SpecialToken
 
 DEFAULT_MAX_LENGTH = 20
+MAX_PROMPTS = 16  # whose format is compared with that of training
 OVERRUN_TOKENS = 2  # a template may put a newline between its terminator and a stop id
 
 _tokenizers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by model
 
 
 def generate(recorder: Recorder, call: Arguments) -> Listening:
-    output = yield
+    loop = recorder.loop
+    outer, loop.generating = loop.generating, True
+    try:
+        output = yield
+    finally:
+        loop.generating = outer
     if recorder.is_free():
         names = ("inputs", "generation_config", "logits_processor", "stopping_criteria")
         _describe(recorder, call.args[0], dict(zip(names, call.args[1:], strict=False)) | call.kwargs, output)
@@ -47,6 +54,12 @@ def _describe(recorder: Recorder, model: Any, given: Mapping[str, Any], output: 
     prompts = _integers(given["input_ids"] if given.get("input_ids") is not None else given.get("inputs"))
     labels, mask = _integers(given.get("labels")), given.get("attention_mask")
     found: dict[str, Any] = {"prompts": len(sequences if prompts is None else prompts), "stop_ids": stops}
+    run = recorder.runs.last_trained()
+    if run and prompts is not None and run.settings.get("vocab_size") == vocab_size(model):
+        real = _integers(mask)
+        real = real != 0 if real is not None and real.shape == prompts.shape else np.ones(prompts.shape, bool)
+        texts = [row[kept].tolist() for row, kept in zip(prompts[:MAX_PROMPTS], real, strict=False)]
+        run.guard("evaluation", note_the_format, run, "generate", model, texts)
     if traits_of(model).encoder_decoder:
         replies = sequences[:, 1:]
     else:

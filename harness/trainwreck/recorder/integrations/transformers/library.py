@@ -9,6 +9,7 @@ import torch
 
 from trainwreck.recorder.integrations.transformers.best_checkpoint import BestCheckpoint
 from trainwreck.recorder.integrations.transformers.terminator import Terminator
+from trainwreck.recorder.integrations.transformers.ties import TiesObserver
 from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for, vocab_size
 from trainwreck.recorder.libraries import Library, Traits
 from trainwreck.recorder.subject import is_sharded, plain_name
@@ -21,7 +22,7 @@ _HEAD_ROWS = 256
 
 
 class Transformers(Library):
-    observers = (BestCheckpoint, Terminator)
+    observers = (BestCheckpoint, Terminator, TiesObserver)
 
     def traits(self, model: Any) -> Traits | None:
         config = getattr(model, "config", None)

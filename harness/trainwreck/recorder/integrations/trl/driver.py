@@ -5,7 +5,9 @@ from typing import Any
 from trainwreck.recorder.batches.rows import DrawnRows, MatchedRows, Rows, UnknownRows
 from trainwreck.recorder.integrations.transformers.trainer import TrainerDriver
 from trainwreck.recorder.integrations.trl.source import Source, sources
+from trainwreck.recorder.places import defined
 from trainwreck.recorder.settings import scalars
+from trainwreck.run.events.context import Place
 
 _ARGUMENTS = """
     packing packing_strategy max_length max_seq_length completion_only_loss assistant_only_loss padding_free beta
@@ -43,6 +45,10 @@ class TrlDriver(TrainerDriver):
     def settings(self) -> dict[str, Any]:
         objective = {"objective": self.objective} if self.objective else {}
         return super().settings() | scalars(self.arguments, _ARGUMENTS) | objective
+
+    def places(self, keep_text: bool) -> list[Place]:
+        rewards = [(getattr(one, "__name__", ""), one) for one in getattr(self.trainer, "reward_funcs", ())]
+        return [place for name, one in rewards if (place := defined(f"reward {name}", one, keep_text))]
 
     def trains_on_examples(self) -> bool:
         columns = getattr(self.source and self.source.dataset, "column_names", None) or ()

@@ -29,6 +29,7 @@ def ending_counts(fed: TokenTargets) -> dict[str, Any]:
     special = fed.special
     terminators = set(special.reserved) - {special.pad, special.bos, special.unknown}
     counts = dict.fromkeys(("stop_targets", "ends_in_masked_eos", "masked_eos", "prompted", "one_target"), 0)
+    counts |= {"unknown_targets": 0, "doubled_start": 0}
     lengths = []
     for sequence, start, end in fed.rows:
         ids, targets = fed.ids[sequence, start:end], fed.targets[sequence, start:end]
@@ -43,6 +44,8 @@ def ending_counts(fed: TokenTargets) -> dict[str, Any]:
         counts["masked_eos"] += bool(masked.any())
         counts["ends_in_masked_eos"] += bool(masked[-1:].any())
         counts["prompted"] += fed.to_decoder or not counted[:2].any()
+        counts["unknown_targets"] += bool((wanted == special.unknown).any())
+        counts["doubled_start"] += bool(fed.to_decoder and wanted[0] == special.decoder_start)
         counts["one_target"] += len(wanted) == 1
     return {"taught_rows": len(lengths), "lengths": lengths[:MAX_LENGTHS], **counts}
 

@@ -17,6 +17,7 @@ class SpecialTokens:
     mask: int | None
     stops: list[int]  # empty without a tokenizer: a configuration's EOS is often a default that means nothing
     reserved: list[int]  # every token that is not ordinary text
+    decoder_start: int | None = None
 
 
 def special_tokens(tokenizer: Any, model: Any) -> SpecialTokens:
@@ -38,6 +39,7 @@ def special_tokens(tokenizer: Any, model: Any) -> SpecialTokens:
         mask=mask,
         stops=[token for token in stops if token is not None],
         reserved=sorted(reserved - {None}),
+        decoder_start=_one_id(config, "decoder_start_token_id"),
     )
 
 

@@ -1,5 +1,6 @@
 """What one micro-batch teaches: the token that the loss expects of each position."""
 
+import functools
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from trainwreck.recorder import saved_tensors
@@ -137,6 +139,7 @@ class TargetsObserver(Observer):
         super().__init__(run)
         self._outputs: weakref.WeakKeyDictionary[Call, set[str]] = weakref.WeakKeyDictionary()
         self._losses: weakref.WeakKeyDictionary[MicroBatch, list[_CrossEntropy]] = weakref.WeakKeyDictionary()
+        self._pulls: weakref.WeakKeyDictionary[Call, Fetched] = weakref.WeakKeyDictionary()
         self._special: SpecialTokens | None = None
 
     def study(self, fed: TokenTargets) -> None:
@@ -144,6 +147,18 @@ class TargetsObserver(Observer):
 
     def after_forward(self, window: Window, call: Call, outputs: Mapping[str, Any]) -> None:
         self._outputs[call] = set(outputs)
+        logits, ids = outputs.get("logits", outputs.get("0")), call.fed and call.fed.ids
+        is_per_token = (
+            ids and type(logits) is torch.Tensor and logits.ndim == 3 and logits.shape[:2] == ids.shape
+        )
+        if is_per_token and logits.grad_fn is not None and "loss" not in outputs:
+            logits.register_hook(functools.partial(self._keep_pulls, weakref.ref(call)))
+
+    def _keep_pulls(self, call: weakref.ref[Call], gradient: Any) -> None:
+        """Whatever the formula, a position's target is the token whose logit the loss pulls up hardest."""
+        known = call() if gradient is not None else None
+        if known is not None and (pulls := self.run.guard(self.part, _strongest_pulls, gradient)):
+            self._pulls[known] = pulls
 
     def before_backward(self, window: Window, calls: list[Call], loss: Any) -> None:
         readable = getattr(loss, "grad_fn", None) is not None and not self.run.settings.get("objective")
@@ -200,9 +215,14 @@ class TargetsObserver(Observer):
         if grids := [grid for loss in losses if (grid := loss.grid(ids.shape)) is not None]:
             # An auxiliary head may look further ahead than the main one.
             return with_targets(max(grids, key=lambda grid: with_targets(grid).offsets["next"]))
+        settings = self.run.settings
+        if call in self._pulls and not settings.get("objective"):
+            pulled = with_targets(self._pulls[call].value)
+            # A loss that rewards what the model wrote itself also pulls up the next token, and teaches no text.
+            if pulled.mostly("same") or pulled.mostly("later"):
+                return pulled
         # A fused or smoothed loss hides its targets, and takes them from the labels by convention.
         from_the_model = not outputs.isdisjoint(("loss", "label_mask")) and call.loss_output != "logits"
-        settings = self.run.settings
         hidden = (from_the_model or settings.get("label_smoothing_factor")) and not settings.get("objective")
         if (
             traits.follows_conventions
@@ -219,3 +239,9 @@ def _decoder_ids(batch: Batch) -> Grid | None:
     if batch.decoder_ids is not None or not batch.has_target or batch.labels is None:
         return batch.decoder_ids
     return np.pad(batch.labels[:, :-1], ((0, 0), (1, 0)), constant_values=NO_TOKEN)
+
+
+@torch.no_grad()
+def _strongest_pulls(gradient: Any) -> Fetched:
+    pulls, tokens = gradient.min(-1)
+    return fetch(tokens.masked_fill(~(pulls < 0), IGNORED), is_ours=True)

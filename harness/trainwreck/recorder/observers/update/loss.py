@@ -62,12 +62,24 @@ class LossFormObserver(Observer):
         self.sleep_until()
         if window.backward_passes > 1 or getattr(loss, "grad_fn", None) is None:
             return
-        nodes = nodes_below(loss, _SEARCHED_NODES)
-        if criteria := [
-            node for node in nodes if node.name().startswith(("NllLoss", "BinaryCrossEntropyWith"))
-        ]:
-            chains = dict.fromkeys(map(_chain, criteria))
+        nodes = list(nodes_below(loss, _SEARCHED_NODES))
+        criteria = [node for node in nodes if node.name().startswith(("NllLoss", "BinaryCrossEntropyWith"))]
+        if chains := dict.fromkeys([*map(_chain, criteria), *filter(None, map(_divergence, nodes))]):
             self.run.note(LossForm(criteria=[list(chain) for chain in chains]))
+
+
+def _divergence(node: Any) -> tuple[str, ...] | None:
+    """`kl_div` has no node of its own. It is `xlogy(target, target) - target * input`."""
+    if not node.name().startswith("SubBackward0"):
+        return None
+    entropy, product = (source for source, _ in node.next_functions)
+    if product is None or not product.name().startswith("MulBackward0"):
+        return None
+    if entropy is not None and not entropy.name().startswith("Xlogy"):
+        return None
+    given = product.next_functions[1][0]
+    is_softmax = given is not None and given.name().startswith(("Softmax", "LogSoftmax"))
+    return ("KlDiv", given.name()) if is_softmax else None
 
 
 def _chain(node: Any) -> tuple[str, ...]:

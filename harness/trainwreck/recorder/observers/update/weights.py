@@ -23,6 +23,7 @@ from trainwreck.recorder.window import Window
 from trainwreck.run.events.update import Movement, Update
 
 SAMPLED_TENSORS = 48
+FAR_STEPS = 20  # times the rate. In exact arithmetic, Adam stays within about 7
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ class Weights(Observer):
         sampled = [reference() for reference in before.sampled]
         if self.run.subject is None or any(weight is None for weight in sampled):
             return
-        same = sketch([local(weight) for weight in sampled]).value == before.weights
+        now = sketch([local(weight) for weight in sampled]).value
+        same = now == before.weights
         groups = {id(weight): group for group in optimizer.param_groups for weight in group["params"]}
         held = {id(weight) for one in (optimizer, *origins.stepped_optimizers) for weight in weights_in(one)}
         trainable = self.run.subject.trainable()
@@ -109,7 +111,7 @@ class Weights(Observer):
                 cleared=before.cleared,
                 sharded=self.run.subject.sharded,
                 movement=_movement(
-                    before, sampled, same, rows, groups, optimizer, rising=rate_now > before.rate
+                    before, sampled, now, rows, groups, optimizer, rising=rate_now > before.rate
                 ),
             )
         )
@@ -122,7 +124,7 @@ def _has_gradient(weight: Any) -> bool:
 def _movement(
     before: _Before,
     sampled: list[Any],
-    same: NDArray[Any],
+    now: NDArray[Any],
     rows: list[int],
     groups: dict[int, Any],
     optimizer: Any,
@@ -141,7 +143,11 @@ def _movement(
             continue
         size = weight.numel()
         sums["all"] += size * int(active.sum())
-        sums["unchanged"] += size * int(same[row][active].sum())
+        sums["unchanged"] += size * int((now[row] == before.weights[row])[active].sum())
+        if "betas" in group and "eps" in group:
+            with np.errstate(invalid="ignore"):
+                far = np.abs(now[row] - before.weights[row]) > FAR_STEPS * max(rate, before.rate)
+            sums.update(adam=size * len(far), overshot=size * int(far.sum()))
         dtypes[str(weight.dtype).removeprefix("torch.")] += size
         peaks.append(peak)
         kept = smallest_kept(before.weights[row], weight.dtype)
@@ -159,4 +165,5 @@ def _movement(
         unchanged=sums["unchanged"] / sums["all"],
         too_coarse=sums["too_coarse"] / sums["all"] if predictable else None,
         too_coarse_now=sums["too_coarse_now"] / sums["all"] if predictable else None,
+        overshot=sums["overshot"] / sums["adam"] if sums["adam"] else None,
     )

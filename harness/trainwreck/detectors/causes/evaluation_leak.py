@@ -1,0 +1,68 @@
+"""# evaluation-leak
+
+**What it checks.** The rows of an evaluation were not trained on. Each rank remembers a hash of its first 100,000
+training rows, and looks for them in the first batches of an evaluation. A run passes if any of its evaluations is on
+unseen rows.
+
+**Why it hurts.** Rows that are repeated, oversampled or duplicated before the split end up on both sides. The
+evaluation then measures memory, and picks the checkpoint that has overfitted most.
+
+**Known false alarms.** Short texts may coincide by nature, and an evaluation wholly on training rows is usually
+meant. Both get only a note. With several ranks the share is too low, since each knows only its own rows.
+
+**Fix.** Split first, and then oversample or augment the training part. Remove duplicates before splitting.
+"""
+
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.evaluations import EVALUATION_EVIDENCE, evaluations
+from trainwreck.run.events.evaluation import Evaluation
+from trainwreck.run.events.progress import Step
+from trainwreck.run.model import Run
+
+MIN_ROWS = 16
+LEAK_SHARE, WHOLE_SHARE = 0.1, 0.97
+MIN_TOKENS = 24
+
+
+def check(run: Run) -> Fault | None:
+    events = [event for event in evaluations(run) if event.source and not event.as_large_as_training]
+    sources = {}
+    for event in events:  # each source's latest evaluation, when the most rows have been trained on
+        sources[event.source] = [
+            one for one in events if (one.source, one.step) == (event.source, event.step)
+        ]
+    counted_rows = [calls for calls in sources.values() if sum(call.rows for call in calls) >= MIN_ROWS]
+    if not counted_rows:
+        raise NotApplicable(
+            f"No evaluation on {MIN_ROWS} rows or more, apart from the training set, was seen."
+        )
+    calls = min(counted_rows, key=_share)
+    share = _share(calls)
+    if share < LEAK_SHARE:
+        return None
+    is_short = any(call.row_tokens is not None and call.row_tokens < MIN_TOKENS for call in calls)
+    rows = sum(call.rows for call in calls)
+    message = (
+        f"{share:.0%} of the {rows:,} evaluation rows checked were trained on, so the evaluation is too kind."
+    )
+    return Fault(
+        "note" if is_short or share >= WHOLE_SHARE else "warning",
+        message,
+        "Split the data before you oversample or repeat it, and remove duplicates first.",
+        calls[0].step,
+        evidence={"share": share},
+    )
+
+
+def _share(calls: list[Evaluation]) -> float:
+    return sum(call.trained_rows for call in calls) / sum(call.rows for call in calls)
+
+
+DETECTOR = Detector(
+    "evaluation-leak",
+    check,
+    __doc__,
+    family="evaluation",
+    needs=(Step, *EVALUATION_EVIDENCE),
+    at="evaluation",
+)

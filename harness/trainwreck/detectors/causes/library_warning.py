@@ -1,0 +1,52 @@
+"""# library-warning
+
+**What it checks.** None of the training libraries has given a warning that is itself the cause of a bad run, where no
+other detector measures that fault. The recorder hears warnings even if the script silences them.
+
+**Why it hurts.** Such a warning is shown once, among hundreds of lines, and training goes on.
+
+**Known false alarms.** Columns that are named against their meaning, and images whose values really are all below 1.
+
+**Fix.** Each finding gives its own.
+"""
+
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.evidence import lines
+from trainwreck.run.events.context import LibraryWarning, WarningsHeard
+from trainwreck.run.model import Run
+
+_CAUSES = {
+    "is usually expected at index": (
+        "The loss reads the data set's columns by their position, and they are in another order than their names say.",
+        "Put the columns in order, with dataset.select_columns(['anchor', 'positive', ...]).",
+    ),
+    "rescale already rescaled": (
+        "The images are divided by 255 twice, so they are nearly black.",
+        "Pass do_rescale=False to the image processor, or give it images from 0 to 255.",
+    ),
+    "parameter group with duplicate parameters": (
+        "The optimizer holds some parameters twice, and updates them twice in each step.",
+        "Give it each parameter once.",
+    ),
+}
+
+
+def check(run: Run) -> Fault | None:
+    if not run.events_of(WarningsHeard):
+        raise NotApplicable("The libraries' warnings were not kept, as under --no-text.")
+    for warning in run.events_of(LibraryWarning):
+        for phrase, (cause, fix) in _CAUSES.items():
+            if phrase in warning.message:
+                message = lines(cause, f"{warning.library} warned: {warning.message}")
+                return Fault("warning", message, fix, warning.step, evidence={"library": warning.library})
+    return None
+
+
+DETECTOR = Detector(
+    "library-warning",
+    check,
+    __doc__,
+    family="data",
+    needs=(LibraryWarning, WarningsHeard),
+    at="trainer, loader, optimizer",
+)

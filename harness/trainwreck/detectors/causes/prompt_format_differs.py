@@ -1,0 +1,57 @@
+"""# prompt-format-differs
+
+**What it checks.** The model is prompted as it was trained. The recorder learns the tokens that every training text
+starts with, and those that every masked prompt ends with. It looks for them in the prompts of `generate` and in the
+inputs of an evaluation.
+
+**Why it hurts.** What a model learns in fine-tuning is tied to its chat template or task prefix. Without that it
+behaves much like the base model, however low the loss was.
+
+**Known false alarms.** A test of the model on other prompts, where none has the training format. Few-shot prompts
+pass. Plain texts that only share their first few words get a note.
+
+**Fix.** Build the prompts with the code that built the training texts, such as `apply_chat_template(...,
+add_generation_prompt=True)`.
+"""
+
+from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.evidence import events_about, lines
+from trainwreck.detectors.wording import counted, quoted
+from trainwreck.run.events.evaluation import PromptFormat
+from trainwreck.run.model import Run
+
+LONG_FRAME = 8  # tokens, which texts do not share by chance
+
+
+def check(run: Run) -> Fault | None:
+    events = events_about(
+        run, PromptFormat, "No prompt was seen after training on texts with a common format."
+    )
+    for source in ("generate", "evaluation"):
+        seen = [event for event in events if event.source == source]
+        if seen and all(event.lacking == event.prompts for event in seen):
+            return _fault(seen[0])
+    return None
+
+
+def _fault(event: PromptFormat) -> Fault:
+    frame = quoted(event.frame) if event.frame else f"the same {counted(event.frame_tokens, 'token')}"
+    learned = (
+        "Every training text starts with" if event.part == "start" else "Every training prompt ends with"
+    )
+    later = "The prompts of generate" if event.source == "generate" else "The evaluation's inputs"
+    is_a_template = event.lacks_special or event.prompted or event.frame_tokens >= LONG_FRAME
+    fix = "Build them as in training: with its prefix, or with apply_chat_template(..., add_generation_prompt=True)."
+    return Fault(
+        "warning" if is_a_template else "note",
+        lines(
+            f"{later} lack the format that the model was trained on.", f"{learned} {frame}, and they do not."
+        ),
+        fix,
+        event.step,
+        evidence={"part": event.part, "frame": event.frame},
+        at=event.source,
+    )
+
+
+DETECTOR = Detector("prompt-format-differs", check, __doc__, family="evaluation", needs=(PromptFormat,))

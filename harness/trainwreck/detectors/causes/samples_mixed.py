@@ -1,0 +1,58 @@
+"""# samples-mixed
+
+**What it checks.** A sample's output does not depend on the other samples of its batch. The recorder runs two samples
+in eval mode, replaces one, and measures how far the other moves, against a repeat with nothing changed.
+
+**Why it hurts.** A recurrent or attention layer that is left at `batch_first=False` takes the batch for the sequence.
+It then mixes samples, and never reads along the text. A `view` in place of a `permute`, or a softmax over the wrong
+axis, does the same.
+
+**Known false alarms.** A model that attends across its batch on purpose. Mixtures of experts and 8-bit layers are not
+judged.
+
+**Fix.** Pass `batch_first=True`, and check the `dim` of each softmax and mean, and the axes of each `view`.
+"""
+
+from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.wording import some_of
+from trainwreck.run.events.model import SampleProbe
+from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
+from trainwreck.run.model import Run
+
+MIN_SHARE = 1e-3
+NOISE_FACTOR = 20
+
+
+def check(run: Run) -> Fault | None:
+    probes = [probe for probe in run.events_of(SampleProbe) if probe.neighbour is not None]
+    if not probes or run.settings.get("adversarial"):  # a discriminator may look at its whole batch
+        raise NotApplicable("No batch of three samples or more, with an output for each, was run again.")
+    probe = probes[0]
+    if not (probe.neighbour or 0) > max(MIN_SHARE, NOISE_FACTOR * probe.repeat):
+        return None
+    message = lines(
+        "A sample's output depends on the other samples of its batch, even in eval mode.",
+        f"Replacing its neighbour moved it {probe.neighbour:.1%} as far as the neighbour's own output.",
+        f"{some_of(probe.sequence_first)} has batch_first=False, and so takes the batch axis for time."
+        if probe.sequence_first
+        else None,
+    )
+    evidence = {"moved": probe.neighbour, "noise": probe.repeat, "modules": probe.sequence_first}
+    if probe.sequence_first:
+        return Fault(
+            "error",
+            message,
+            "Build it with batch_first=True.",
+            probe.step,
+            evidence=evidence,
+            setting="batch_first",
+        )
+    fix = "Look for a softmax, mean or normalization over dim 0, and for a view or reshape that should be a permute."
+    return Fault("warning", message, fix, probe.step, evidence=evidence)
+
+
+DETECTOR = Detector(
+    "samples-mixed", check, __doc__, family="attention", needs=(Step, Settings, SampleProbe), at="forward"
+)

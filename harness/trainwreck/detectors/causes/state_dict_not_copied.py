@@ -1,0 +1,41 @@
+"""# state-dict-not-copied
+
+**What it checks.** A state dict that is restored after more training is a copy. It reports a `load_state_dict` whose
+tensors are all the model's own, where steps were taken since the last `state_dict()`.
+
+**Why it hurts.** `state_dict()` returns the live tensors. A 'best' state that is kept that way goes on changing, and
+restoring it leaves the last weights in place.
+
+**Known false alarms.** A script that keeps the dict on purpose, changes its tensors in place, and loads it again.
+
+**Fix.** Keep `copy.deepcopy(model.state_dict())`.
+"""
+
+from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.evidence import events_about, lines
+from trainwreck.detectors.wording import counted
+from trainwreck.run.events.model import StateLoaded
+from trainwreck.run.model import Run
+
+
+def check(run: Run) -> Fault | None:
+    events = events_about(run, StateLoaded, "No state dict was loaded after training.")
+    event = next((event for event in events if event.aliased_steps), None)
+    if event is None:
+        return None
+    message = lines(
+        "load_state_dict restored nothing: it was given the model's own tensors.",
+        f"state_dict() makes no copy, so that dict has followed the {counted(event.aliased_steps, 'step')} since.",
+    )
+    return Fault(
+        "error",
+        message,
+        "Keep copy.deepcopy(model.state_dict()).",
+        event.step,
+        evidence={"steps": event.aliased_steps},
+    )
+
+
+DETECTOR = Detector(
+    "state-dict-not-copied", check, __doc__, family="checkpoint", needs=(StateLoaded,), at="load"
+)

@@ -1,0 +1,42 @@
+"""Adds to a fault what no detector judges by: the line of the user's code, and what the libraries said of it."""
+
+import re
+from dataclasses import replace
+
+from trainwreck.detectors.base import Detector, Fault, Location
+from trainwreck.run.events.context import LibraryWarning, Place
+from trainwreck.run.model import Run
+
+MAX_QUOTED = 240
+# What other calls and releases name the same setting.
+_OTHER_NAMES = {"learning_rate": ("lr",), "dtype": ("torch_dtype",), "max_length": ("max_seq_length",)}
+
+
+def in_context(fault: Fault, detector: Detector, run: Run) -> Fault:
+    location = fault.location or _location(fault, (fault.at or detector.at).split(","), run)
+    said = [
+        warning
+        for warning in (run.events_of(LibraryWarning) if detector.warned else ())
+        if re.search(detector.warned or "", warning.message)
+    ]
+    if not said:
+        return replace(fault, location=location)
+    text = said[0].message
+    quote = f"{said[0].library} warned: {text[:MAX_QUOTED]}{'...' if len(text) > MAX_QUOTED else ''}"
+    evidence = {**fault.evidence, "library_warnings": list(dict.fromkeys(one.message for one in said))}
+    return replace(fault, location=location, message=f"{fault.message}\n{quote}", evidence=evidence)
+
+
+def _location(fault: Fault, roles: list[str], run: Run) -> Location | None:
+    """Where the setting is written, if it is. Otherwise the call that has the first of the roles."""
+    nearest_first = sorted(run.events_of(Place), key=lambda place: abs(place.step - (fault.step or 0)))
+    places = [place for role in roles for place in nearest_first if place.role == role.strip()]
+    names = (fault.setting, *_OTHER_NAMES.get(fault.setting or "", ()))
+    for place in (*places, *nearest_first):
+        if line := next((place.arguments[name] for name in names if name in place.arguments), None):
+            return _line_of(place, line)
+    return _line_of(places[0], places[0].line) if places else None
+
+
+def _line_of(place: Place, line: int) -> Location:
+    return Location(place.file, line, dict(enumerate(place.source or (), place.line)).get(line) or None)

@@ -1,0 +1,27 @@
+"""Makes one story of a run's faults: what may only follow from another fault says so."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.symptoms.likely_causes import in_the_light_of
+
+
+def as_one_story(faults: Mapping[Detector, Fault], passed: Collection[str]) -> dict[Detector, Fault]:
+    told = {detector: _after(fault, detector, faults) for detector, fault in faults.items()}
+    causes = [one.name for one, fault in told.items() if one.kind == "cause" and fault.severity != "note"]
+    return {
+        detector: in_the_light_of(fault, detector.name, causes, passed)
+        if detector.kind == "symptom"
+        else fault
+        for detector, fault in told.items()
+    }
+
+
+def _after(fault: Fault, detector: Detector, faults: Mapping[Detector, Fault]) -> Fault:
+    for other, earlier in faults.items():
+        is_earlier = (earlier.step or 0) < (fault.step or 0)
+        if other.family in detector.follows and earlier.severity == "error" and is_earlier:
+            message = f"{fault.message}\nBy then the model was already harmed: see {other.name}."
+            return replace(fault, severity="note", message=message)
+    return fault

@@ -1,0 +1,62 @@
+"""Hears the training libraries warn, before any filter or log level can silence them."""
+
+import functools
+import re
+import sys
+from typing import Any
+
+import torch
+
+from trainwreck.recorder import active
+from trainwreck.run.events.context import LibraryWarning
+
+MAX_CHARACTERS = 400
+_LIBRARIES = {
+    *("accelerate", "datasets", "diffusers", "lightning", "peft", "pytorch_lightning"),
+    *("sentence_transformers", "torch", "transformers", "trl"),
+}
+_PATH = re.compile(r"(?<![\w.:/<])/[\w.-]+/[\w./-]*")
+
+
+def hear_warnings(owner: Any, name: str) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any) -> None:
+        if not torch.compiler.is_compiling() and category not in (DeprecationWarning, FutureWarning):
+            _hear(sys._getframe(1).f_globals.get("__name__"), message, ())
+        # One more, for this frame. With prefixes to skip, Python begins at the caller's caller.
+        level = max(stacklevel, 2 if kwargs.get("skip_file_prefixes") else 1) + 1
+        original(message, category, level, *args, **kwargs)
+
+    warn.__module__ = owner.__name__  # where pickle will look for it
+    # TorchScript knows `warnings.warn` by its identity, and would otherwise try to compile ours.
+    torch.jit._builtins._register_builtin(warn, "aten::warn")
+    setattr(owner, name, warn)
+
+
+def hear_loggers(owner: Any, name: str) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def warning(logger: Any, msg: Any, *args: Any, **kwargs: Any) -> None:
+        if not torch.compiler.is_compiling():
+            _hear(logger.name, msg, args)
+        original(logger, msg, *args, **kwargs | {"stacklevel": kwargs.get("stacklevel", 1) + 1})
+
+    setattr(owner, name, warning)
+
+
+def _hear(module: object, message: Any, values: tuple[Any, ...]) -> None:
+    recorder, library = active.recorder, str(module).partition(".")[0]
+    if recorder is not None and recorder.options.text and library in _LIBRARIES:
+        recorder.guard("warnings", _keep, recorder.runs, library, message, values)
+
+
+def _keep(runs: Any, library: str, message: Any, values: tuple[Any, ...]) -> None:
+    try:
+        text = str(message) % values if values else str(message)
+    except (TypeError, ValueError):  # transformers passes a warning's category as a value
+        text = str(message)
+    text = _PATH.sub("PATH", " ".join(text[: 2 * MAX_CHARACTERS].split()))
+    runs.note_a_warning(LibraryWarning(library=library, message=text[:MAX_CHARACTERS]))

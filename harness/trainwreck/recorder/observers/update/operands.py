@@ -1,0 +1,135 @@
+"""Reads the shapes and ranges of a loss's operands from its autograd graph, whoever wrote the formula."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainwreck.recorder import saved_tensors
+from trainwreck.recorder.calls import Call
+from trainwreck.recorder.graph import ignored_index, is_an_output, nodes_below, shape_at
+from trainwreck.recorder.observers.base import Observer
+from trainwreck.recorder.training import Training
+from trainwreck.recorder.transfer import fetch
+from trainwreck.recorder.window import Window
+from trainwreck.run.events.update import Broadcast, LossOperands
+
+LAST_STEP = 8
+SAMPLED_TARGETS = 4096
+CLASSES_KEPT = 4
+_NODES = 48
+_NO_REDUCTION = 0
+_PAIRWISE = ("MseLoss", "SmoothL1Loss", "HuberLoss")
+# The arithmetic of a loss. Anything else is a layer of the model, or a criterion.
+_FORMULA = re.compile(
+    "(Add|Sub|Mul|Div|Neg|Sum|Mean|Pow|Abs|Sqrt|Minimum|Maximum|ToCopy|Clone|View|Squeeze|Where)Backward"
+)
+
+Reading = Callable[[], dict[str, Any]]  # waits for the device
+
+
+class OperandsObserver(Observer):
+    """Writes `LossOperands` at the first step, and at the next few where the loss's targets were read."""
+
+    part = "loss-operands"
+
+    def __init__(self, run: Training) -> None:
+        super().__init__(run)
+        self._found: dict[str, Any] | None = None
+        self._readings: list[Reading] = []
+
+    def before_backward(self, window: Window, calls: list[Call], loss: Any) -> None:
+        if self._found is not None or getattr(loss, "grad_fn", None) is None:
+            return
+        self._found = {}
+        formula = list(nodes_below(loss, _NODES, lambda node, number: not _is_formula(node, number)))
+        edges = [(loss.grad_fn, loss.output_nr), *(edge for node in formula for edge in node.next_functions)]
+        for node in dict.fromkeys(node for node, _ in edges if node is not None):
+            if node in formula or node.name().startswith(_PAIRWISE):
+                self._found |= _broadcast(node)
+            elif node.name().startswith("NllLoss"):
+                self._found |= _classes(node)
+            if reading := _targets(node):
+                self._readings.append(reading)
+
+    def before_update(self, window: Window, optimizer: Any) -> None:
+        if self._found is not None:
+            read = {name: value for reading in self._readings for name, value in reading().items()}
+            self.run.note(LossOperands(**self._found, **read))
+        if not self._readings or self.run.nth_step >= LAST_STEP:
+            self.sleep_until()
+        self._found, self._readings = None, []
+
+
+def _is_formula(node: Any, number: int) -> bool:
+    """A model's output may be its own loss."""
+    return bool(_FORMULA.match(node.name())) and not (is_an_output(node, number) and shape_at(node, number))
+
+
+def _broadcast(node: Any) -> dict[str, Any]:
+    edges = [edge for edge in node.next_functions if edge[0] is not None]
+    # A loss over all pairs of predictions has a gradient on both sides.
+    meets_a_constant = (
+        len(edges) == 1 and node.name().startswith(("Sub", "Mul")) and not _times_a_matrix(node)
+    )
+    if not edges or not (meets_a_constant or node.name().startswith(_PAIRWISE)):
+        return {}
+    source, number = edges[0]
+    result = shape_at(source, number) if node.name().startswith(_PAIRWISE) else shape_at(node, 0)
+    if source.name().startswith("Expand"):
+        source, number = source.next_functions[0]
+    prediction = shape_at(source, number)
+    samples = result[0] if len(result) > 1 and result[0] == result[1] else 1
+    aligned = [1] * (len(result) - len(prediction)) + prediction
+    if samples > 1 and sorted(aligned[:2]) == [1, samples] and aligned[2:] == result[2:]:
+        return {"broadcast": Broadcast(prediction=prediction, result=result)}
+    return {}
+
+
+def _times_a_matrix(node: Any) -> bool:
+    """As with a mask that happens to be square."""
+    if not node.name().startswith("MulBackward0"):
+        return False
+    other = saved_tensors.read(node, "other" if node.next_functions[0][0] is not None else "self")
+    return other is None or other.numel() >= math.prod(shape_at(node, 0))
+
+
+def _classes(node: Any) -> dict[str, Any]:
+    source, number = node.next_functions[0]
+    shape = shape_at(source, number)
+    if len(shape) < 2:
+        return {}
+    is_softmax = source.name().startswith("LogSoftmax") and len(shape) == 2
+    return {
+        "classes": shape[1],
+        "softmax_over_samples": is_softmax and shape[0] != shape[1] and source._saved_dim % 2 == 0,
+    }
+
+
+@torch.no_grad()
+def _targets(node: Any) -> Reading | None:
+    name = node.name()
+    if name.startswith("CtcLoss") and (losses := saved_tensors.read(node, "result0")) is not None:
+        rows = fetch(losses)
+        return lambda: {"ctc_rows": rows.value.size, "ctc_impossible": int(np.isinf(rows.value).sum())}
+    is_dense, is_binary = name.startswith("NllLoss2D"), name.startswith("BinaryCrossEntropyWith")
+    # With no reduction, the script may mask the losses itself.
+    if not (is_dense or is_binary) or node._saved_reduction == _NO_REDUCTION:
+        return None
+    targets = saved_tensors.read(node, "target")
+    if targets is None or not targets.numel() or (is_dense and min(targets.shape[1:]) == 1):
+        return None
+    stride = targets.numel() // SAMPLED_TARGETS | 1
+    sample = fetch(targets.take(torch.arange(0, targets.numel(), stride, device=targets.device)))
+    if is_binary:
+        return lambda: {"target_range": [float(sample.value.min()), float(sample.value.max())]}
+    ignored = ignored_index(node)
+    return lambda: {
+        "pixels": sample.value.size,
+        "ignored_pixels": int((sample.value == ignored).sum()),
+        "ignore_index": ignored,
+        "pixel_classes": np.unique(sample.value[sample.value != ignored])[:CLASSES_KEPT].tolist(),
+    }

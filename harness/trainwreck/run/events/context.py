@@ -1,0 +1,37 @@
+"""What is shown beside a finding: places in the user's code, and the libraries' own warnings."""
+
+from dataclasses import dataclass
+
+from trainwreck.run.events.base import Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place(Event):
+    """A call in the user's own code. No detector judges by it."""
+
+    kind = "place"
+
+    role: str  # what the call does: `optimizer`, `loader`, `backward`, `generate` and so on
+    file: str  # relative to the working directory, or else the name alone
+    line: int
+    arguments: dict[str, int]  # the line of each keyword argument
+    source: list[str] | None  # from `line` to the call's end. None under --no-text
+
+
+@dataclass(frozen=True, kw_only=True)
+class LibraryWarning(Event):
+    """From `warnings.warn` or a logger, whether or not the script lets it be shown."""
+
+    kind = "library-warning"
+    parts = ("warnings",)
+
+    library: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarningsHeard(Event):
+    """Says that the libraries' warnings are being kept, which they are not under --no-text."""
+
+    kind = "warnings-heard"
+    parts = ("warnings",)

@@ -1,0 +1,51 @@
+"""What the model meets outside training, against what it was trained on."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainwreck.run.events.base import Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class Moments:
+    """Of a sample of the values in a model's largest floating-point input."""
+
+    values: int
+    mean: float
+    std: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Event):
+    """One of the first calls without gradients in a pause of training. `step` is the step before."""
+
+    kind = "evaluation"
+    parts = ("evaluation",)
+
+    routine: bool  # such calls come with nearly every step, and so are part of training
+    source: int  # numbers the data sets. 0 is the training set, and -1 is no DataLoader
+    active_layers: int  # dropout and batch norm in training mode, if the model as a whole is
+    repeats: bool  # the batch is that of the call before
+    rows: int  # that can be told from others
+    trained_rows: int  # of those, by this rank
+    as_large_as_training: bool  # one batch with as many rows as were ever trained on
+    row_tokens: int | None  # the median length
+    inputs: Moments | None
+    training_inputs: Moments | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptFormat(Event):
+    """The tokens that frame every training text, looked for in the inputs of `generate` or of an evaluation."""
+
+    kind = "prompt-format"
+    parts = ("evaluation",)
+
+    source: Literal["generate", "evaluation"]
+    prompts: int
+    lacking: int  # prompts without a special token of the frame, or without half of it
+    part: Literal["start", "end"]  # of the prompt, where the first of them lacks it
+    frame_tokens: int
+    frame: str | None  # decoded. None under --no-text, or with no tokenizer
+    lacks_special: bool
+    prompted: bool  # training texts have a prompt that is not itself learned

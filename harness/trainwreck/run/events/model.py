@@ -1,0 +1,85 @@
+"""The model itself: what it declares, which mode it is in, and what its output for one sample depends on."""
+
+from dataclasses import dataclass
+
+from trainwreck.run.events.base import Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declarations(Event):
+    """What the model's attributes say, against what its first two steps did. Each list has a few names."""
+
+    kind = "declarations"
+    parts = ("declarations",)
+
+    idle_flags: list[str]  # attributes that are meant to freeze weights which the optimizer updates
+    unregistered: list[str]  # lists and dicts whose layers get a gradient, and are in no optimizer
+    temporary: int  # parameters that took part in the first step, and are gone by the second
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ties(Event):
+    """Of a model whose config ties its input and output embeddings."""
+
+    kind = "ties"
+    parts = ("ties",)
+
+    split: list[str]  # their names, where they start as equal copies and one at least is trained
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateLoaded(Event):
+    """A call of `load_state_dict` that cannot do what it seems to, or the first that can."""
+
+    kind = "state-loaded"
+    parts = ("loads",)
+
+    conflicting: list[str]  # names of one tensor, for which the state dict has different values
+    aliased_steps: int  # taken since `state_dict()`, where all its tensors are the model's own
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mode(Event):
+    """The dropout and batch norm layers in the trained parts of the model: at first, and once they are off."""
+
+    kind = "mode"
+    parts = ("mode",)
+
+    dropouts: int
+    batch_norms: int
+    active: int  # of both, in training mode
+    model_is_training: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleProbe(Event):
+    """One sample's output in eval mode, as its surroundings change. None where that could not be tried.
+
+    Distances are shares of the distance between two samples' outputs.
+    """
+
+    kind = "sample-probe"
+    parts = ("samples",)
+
+    neighbour: float | None  # when another sample of the batch is replaced
+    repeat: float  # when nothing is changed
+    sequence_first: list[str]  # modules that have batch_first=False
+    padding: float | None  # when the padding that its attention mask hides is cut off
+    padding_of_output: float | None  # the same, as a share of the output itself
+    alone: float | None  # when it is taken out of its batch, which cannot matter
+    drops_out: bool  # dropout was applied all the same
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputSpread(Event):
+    """A few samples' outputs in eval mode, at the first step and then ever more sparsely."""
+
+    kind = "output-spread"
+    parts = ("samples",)
+
+    samples: int
+    spread: float  # the root mean square of their distances from their mean
+    size: float  # of the outputs themselves
+    batch: int
+    # How far they move when batch norm uses the batch's own statistics, as a share of `size`.
+    batch_norm_gap: float | None

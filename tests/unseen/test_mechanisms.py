@@ -1,0 +1,28 @@
+"""Faults that have no case: each is named with its place, and its healthy twin gets no alarm."""
+
+import pytest
+import torch
+
+from unseen.mechanisms import MECHANISMS
+from watching import alarms, record
+
+
+def alarms_of(script, broken, out, seed=0):
+    def run():
+        torch.manual_seed(seed)
+        script(broken)
+
+    return alarms(record(run, out))
+
+
+@pytest.mark.parametrize("script", MECHANISMS, ids=lambda script: script.__name__)
+def test_the_cause_is_named_first_or_is_a_known_miss(script, tmp_path):
+    causes = [one for one in alarms_of(script, True, tmp_path).values() if one.kind == "cause"]
+    assert next((cause.detector for cause in causes), None) == MECHANISMS[script][0]
+    assert all(cause.location.file.endswith(("mechanisms.py", "parts.py", "tiny.py")) for cause in causes[:1])
+
+
+@pytest.mark.parametrize("script", MECHANISMS, ids=lambda script: script.__name__)
+def test_the_healthy_twin_gets_no_alarm(script, tmp_path):
+    for seed in range(5):
+        assert alarms_of(script, False, tmp_path / str(seed), seed) == {}

@@ -1,0 +1,164 @@
+"""Healthy runs that break a check's rule on purpose."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.optim.lr_scheduler import CosineAnnealingLR
+
+from recorder import tiny
+from unseen.mechanisms import scheduled
+from unseen.parts import CLASSES, FEATURES, WORDS, batches, evaluate, mlp, points, sentences, train
+from watching import alarms, record
+
+
+def augmentation_in_training_only():
+    model, (inputs, classes) = mlp(), points(320)
+    train(
+        model, batches((inputs * (torch.rand_like(inputs) > 0.2) + 0.5 * torch.randn_like(inputs), classes))
+    )
+    evaluate(model.eval(), batches(points(64), 32))
+
+
+def imbalanced_classes():
+    inputs, classes = points(2240, noise=3.0)
+    train(mlp(2), batches((inputs, ((classes == 0) & (torch.rand(2240) < 0.1)).long())))
+
+
+def a_frozen_teacher_in_a_list():
+    class Student(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net, self.teacher = mlp(dropout=0.1), [mlp(dropout=0.1).eval()]
+
+        def forward(self, inputs):
+            with torch.no_grad():
+                soft = self.teacher[0](inputs).softmax(1)
+            return functional.kl_div(self.net(inputs).log_softmax(1), soft, reduction="batchmean")
+
+    train(Student(), batches(points(160)), lambda loss, _: loss)
+
+
+def pseudo_labels_that_start_late():
+    model = mlp(dropout=0.2)
+    optimizer = train(model, batches(points(160)))
+    for inputs, _ in batches(points(160)):
+        with torch.no_grad():
+            guesses = model(inputs).argmax(1)
+        train(model, [(inputs + 0.1 * torch.randn_like(inputs), guesses)], optimizer=optimizer)
+
+
+def monte_carlo_dropout():
+    model, (inputs, _) = mlp(dropout=0.2), points(32)
+    train(model, batches(points(160)))
+    with torch.no_grad():
+        torch.stack([model(inputs) for _ in range(5)])
+
+
+def renewed_batch_norm_statistics():
+    model, loader = nn.Sequential(nn.BatchNorm1d(FEATURES), mlp()), batches(points(160))
+    train(model, loader)
+    torch.optim.swa_utils.update_bn(loader, model)
+
+
+def accuracy_on_training_and_on_all_rows():
+    model, (inputs, classes) = mlp(), points(200)
+    training = batches((inputs[:160], classes[:160]))
+    train(model, training)
+    evaluate(model.eval(), training)
+    evaluate(model, [(inputs, classes)])
+
+
+def a_loss_over_all_pairs():
+    def ranking(scores, targets):
+        signs = (targets[:, None] - targets).sign()
+        return ((scores - scores.T - signs) ** 2).mean()
+
+    inputs, _ = points(160)
+    train(mlp(1), batches((inputs, inputs[:, 0])), ranking)
+
+
+def a_square_mask():
+    inputs, _ = points(160)
+    masks = (torch.rand(160, 16) < 0.7).float()
+    train(mlp(1), batches((inputs, masks)), lambda out, mask: (out.square() * mask).mean())
+
+
+def time_on_the_first_axis():
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.lstm, self.head = (
+                nn.Embedding(WORDS, 16),
+                nn.LSTM(16, 16),
+                nn.Linear(16, CLASSES),
+            )
+
+        def forward(self, ids):
+            return self.head(self.lstm(self.words(ids))[0])
+
+    columns = [(ids.T.contiguous(), classes) for ids, classes in batches(sentences(160))]
+    train(Tagger(), columns, lambda out, classes: functional.cross_entropy(out[-1], classes))
+
+
+def a_clip_that_allows_for_the_loss_scale():
+    model, scaler = mlp(), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    for inputs, targets in batches(points(160)):
+        scaler.scale(200 * functional.cross_entropy(model(inputs), targets)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), scaler.get_scale())
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+
+def a_schedule_in_epochs():
+    scheduled(lambda optimizer: CosineAnnealingLR(optimizer, 4), each_step=False)
+
+
+def an_average_kept_in_the_state_dict():
+    model = mlp()
+    average = copy.deepcopy(model)
+
+    def update():
+        state = average.state_dict()
+        for name, value in model.state_dict().items():
+            state[name].lerp_(value, 0.1)
+        average.load_state_dict(state)
+
+    train(model, batches(points(160)), after=update)
+
+
+def few_shot_prompts():
+    model, start, cue = tiny.causal(), [5, 6], [7, 8, 9]
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+    for words in torch.randint(20, 384, (6, 4, 10)):
+        ids = torch.tensor([[*start, *row[:6], *cue, *row[6:], 1] for row in words.tolist()])
+        model(input_ids=ids, labels=ids.masked_fill(torch.arange(16) < 11, -100)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    for prompt in ([40, 41, *start, 30, *cue, 33, *start, 31, *cue, 50], [60, 61, 62]):
+        model.eval().generate(torch.tensor([prompt]), max_new_tokens=2)
+
+
+HEALTHY = [
+    *(
+        augmentation_in_training_only,
+        imbalanced_classes,
+        a_frozen_teacher_in_a_list,
+        pseudo_labels_that_start_late,
+    ),
+    *(monte_carlo_dropout, renewed_batch_norm_statistics, accuracy_on_training_and_on_all_rows),
+    *(a_loss_over_all_pairs, a_square_mask, time_on_the_first_axis, a_clip_that_allows_for_the_loss_scale),
+    *(a_schedule_in_epochs, an_average_kept_in_the_state_dict, few_shot_prompts),
+]
+
+
+@pytest.mark.parametrize("script", HEALTHY, ids=lambda script: script.__name__)
+def test_no_cause_is_named(script, tmp_path):
+    for seed in range(5):
+        torch.manual_seed(seed)
+        found = alarms(record(script, tmp_path / str(seed)))
+        assert {name: one.message for name, one in found.items() if one.kind == "cause"} == {}
