@@ -49,6 +49,9 @@ def test_released_recordings_keep_their_findings(released_cases):
         assert now["verdict"] == released["verdict"] == "findings", folder.name
         for old in released["findings"]:
             (new,) = [finding for finding in now["findings"] if gist(finding) == gist(old)]
+            # Suspects that the recording rules out are no longer offered.
+            suspects = old["evidence"].pop("likely_causes", [])
+            assert all(suspect in suspects for suspect in new["evidence"].get("likely_causes", []))
             assert holds(new["evidence"], old["evidence"]), folder.name
 
 

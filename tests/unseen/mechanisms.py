@@ -18,6 +18,8 @@ from torch.utils.data import DistributedSampler, TensorDataset
 from recorder import tiny
 from unseen.parts import CLASSES, FEATURES, WORDS, batches, evaluate, mlp, pictures, points, sentences, train
 
+SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+QUIET = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True, "use_cpu": True, "bf16": False}
 MECHANISMS = {}  # a script -> the detector that names its cause, or None for a miss, and its report if it has one
 
 
@@ -316,7 +318,12 @@ def mean_over_the_padding_too(broken):
 @named_by("padding-changes-output")
 def classifier_has_another_pad_token(broken):
     config = transformers.GPT2Config(
-        WORDS + 1, 16, 16, 1, 2, num_labels=CLASSES, pad_token_id=WORDS if broken else 0
+        vocab_size=WORDS + 1,
+        n_embd=16,
+        n_layer=1,
+        n_head=2,
+        num_labels=CLASSES,
+        pad_token_id=WORDS if broken else 0,
     )
     on_padded(
         transformers.GPT2ForSequenceClassification(config),
@@ -328,7 +335,7 @@ def classifier_has_another_pad_token(broken):
 @named_by("padding-attended", "github.com/yg211/bert_nli/pull/3")
 def padding_mask_all_ones(broken):
     model = transformers.BertForSequenceClassification(
-        transformers.BertConfig(WORDS, 16, 1, 2, 32, num_labels=CLASSES)
+        transformers.BertConfig(vocab_size=WORDS, **SMALL, num_labels=CLASSES)
     )
     on_padded(
         model, lambda ids: torch.ones_like(ids) if broken else (ids != 0).long(), lambda out: out.logits
@@ -477,7 +484,9 @@ def pair_columns_reversed(broken):
 
     with tempfile.TemporaryDirectory() as folder:
         tokenizer = tiny.tokenizer()
-        transformers.BertModel(transformers.BertConfig(len(tokenizer), 16, 1, 2, 32)).save_pretrained(folder)
+        transformers.BertModel(transformers.BertConfig(vocab_size=len(tokenizer), **SMALL)).save_pretrained(
+            folder
+        )
         tokenizer.save_pretrained(folder)
         model, texts = st.SentenceTransformer(folder, device="cpu"), tiny.texts(32)
         columns = {"anchor": [text[:20] for text in texts], "positive": texts}
@@ -485,9 +494,6 @@ def pair_columns_reversed(broken):
         data = Dataset.from_dict(dict(reversed(columns.items())) if broken else columns)
         loss = st.sentence_transformer.losses.MultipleNegativesRankingLoss(model)
         st.SentenceTransformerTrainer(model, arguments, data, loss=loss).train()
-
-
-QUIET = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True, "use_cpu": True, "bf16": False}
 
 
 @named_by("reward-never-earned", "github.com/verl-project/verl/pull/715")
@@ -512,9 +518,11 @@ def reward_expects_other_text(broken):
         ).train()
 
 
-@named_by("packed-rows-leak", "github.com/hiyouga/LlamaFactory/pull/7318")
+@named_by(None, "github.com/hiyouga/LlamaFactory/pull/7318")
 def packed_positions_not_reset(broken):
-    model, tokenizer = tiny.causal(use_cache=False), tiny.tokenizer()
+    """With no BOS and no trainer, an EOS may as well end a turn."""
+    tokenizer = tiny.tokenizer()
+    model = tiny.causal(use_cache=False, vocab_size=len(tokenizer))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     for words in torch.randint(2, len(tokenizer), (4, 2, 3, 12)):
         words[..., -1] = tokenizer.eos_token_id

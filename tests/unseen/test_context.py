@@ -46,12 +46,9 @@ def test_a_silenced_warning_is_quoted_and_no_text_keeps_neither_it_nor_the_sourc
 
 
 def test_a_secret_in_the_source_is_not_kept():
-    def load(**_):
-        return places.here("model", keep_text=True)
-
-    place = load(token="hf_0123456789abcdefghij0123", key="0123456789abcdef0123456789abcdef")
-    assert place.source == ['place = load(token="...", key="...")']
-    assert place.arguments.keys() == {"token", "key"}
+    place = places.here(role="hf_0123456789abcdefghij0123", keep_text="0123456789abcdef0123456789abcdef")
+    assert place.source == ['place = places.here(role="...", keep_text="...")']
+    assert place.arguments.keys() == {"role", "keep_text"}
 
 
 def test_warnings_and_logs_keep_their_lines_and_still_script_and_pickle(tmp_path, caplog):

@@ -112,7 +112,8 @@ def _unchecked(index: int, judgement: Judgement, ignored: Iterable[str]) -> list
 
 def finding_json(finding: Finding) -> dict[str, Any]:
     """A finding as strict JSON. Non-finite numbers become the strings NaN, Infinity and -Infinity."""
-    return strict(vars(finding) | {"location": finding.location and vars(finding.location)})
+    at = finding.location
+    return strict(vars(finding) | {"location": at and {"file": at.file, "line": at.line}})
 
 
 def _run_verdict(index: int, labelled: LabelledRun, judgement: Judgement) -> RunVerdict:

@@ -49,19 +49,23 @@ _FAULTS = {
 
 
 def check(run: Run) -> Fault | None:
-    events = run.events_of(LossForm)
-    if not events:
+    forms = run.events_of(LossForm)[:1]
+    shapes = [event for event in run.events_of(LossOperands)[:1] if event.classes]
+    if not forms and not shapes:
         raise NotApplicable("The loss is no cross-entropy that the recorder can read.")
-    fault = next(filter(None, map(_wrong_input, events[0].criteria)), None)
-    for operands in run.events_of(LossOperands)[:1]:
-        # As one term of several, it may be a contrastive loss on a batch of one.
-        fault = fault or (
-            "one-class" if operands.classes == 1 and run.curve("loss").at(operands.step) == 0 else None
-        )
-        fault = fault or ("softmax-over-samples" if operands.softmax_over_samples else None)
-    if fault is None:
-        return None
-    return Fault("error", *_FAULTS[fault], events[0].step, evidence={"reason": fault})
+    faults = [(_wrong_input(criterion), form.step) for form in forms for criterion in form.criteria]
+    faults += [(_wrong_axis(event, run), event.step) for event in shapes]
+    for reason, step in faults:
+        if reason:
+            return Fault("error", *_FAULTS[reason], step, evidence={"reason": reason})
+    return None
+
+
+def _wrong_axis(operands: LossOperands, run: Run) -> str | None:
+    # As one term of several, it may be a contrastive loss on a batch of one.
+    if operands.classes == 1 and run.curve("loss").at(operands.step) == 0:
+        return "one-class"
+    return "softmax-over-samples" if operands.softmax_over_samples else None
 
 
 def _wrong_input(operations: list[str]) -> str | None:

@@ -111,5 +111,6 @@ DETECTOR = Detector(
     needs=(Step, Settings, GradientReach, PreferenceFigures),
     parts=("gradients",),
     at="forward",
+    follows=("loss", "labels"),
     warned="None of the inputs have requires_grad",
 )

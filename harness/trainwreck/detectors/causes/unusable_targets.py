@@ -54,7 +54,11 @@ def _no_alignment(events: list[LossOperands]) -> Fault | None:
         "CTC has no alignment for them: their loss is infinite, or 0 with zero_infinity=True.",
     )
     return Fault(
-        "warning" if impossible >= max(IMPOSSIBLE_WARNING * rows, 4) else "note",
+        "note"
+        if impossible < max(IMPOSSIBLE_WARNING * rows, 4)
+        else "warning"
+        if impossible < rows
+        else "error",
         message,
         "Drop those rows, or downsample the input less. Check that input_lengths counts the model's output frames.",
         next(event.step for event in events if event.ctc_impossible),

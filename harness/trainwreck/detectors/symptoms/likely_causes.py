@@ -172,15 +172,16 @@ def in_the_light_of(fault: Fault, name: str, causes: Sequence[str], passed: Coll
     if name not in ADVICE or "likely_causes" not in fault.evidence:
         return fault
     bare = replace(fault, message=fault.message.rpartition(f"\n{_LIKELY}")[0])
-    if causes:
-        return replace(
-            bare,
-            message=f"{bare.message}\nThis may well follow from what was found above: {', '.join(causes)}.",
-            fix="Fix that first, and run again.",
-            evidence={**fault.evidence, "likely_causes": [], "follows_from": list(causes)},
-        )
     ruled_out = [one for one in ADVICE[name].suspects if one.detectors and set(one.detectors) <= set(passed)]
-    return _with_suspects(bare, [one for one in ADVICE[name].suspects if one not in ruled_out])
+    narrowed = _with_suspects(bare, [one for one in ADVICE[name].suspects if one not in ruled_out])
+    if not causes:
+        return narrowed
+    return replace(
+        narrowed,
+        message=f"{bare.message}\nThis may well follow from what was found above: {', '.join(causes)}.",
+        fix="Fix that first, and run again.",
+        evidence={**narrowed.evidence, "follows_from": list(causes)},
+    )
 
 
 def _with_suspects(fault: Fault, suspects: Sequence[Suspect]) -> Fault:

@@ -139,6 +139,7 @@ ATTRIBUTES = {
     "torch.distributed.fsdp:FullyShardedDataParallel": "sharding_strategy",
     "torch.distributed.fsdp._common_utils": "_fsdp_flattened",
     "torch.distributed.tensor:DTensor": "placements to_local",
+    "torch.jit": "_builtins",
     "torch.jit._builtins": "_register_builtin",
     "torch:_C._functions.LogSoftmaxBackward0": "_saved_dim",
     "torch.nn:LSTM": "batch_first",

@@ -45,8 +45,10 @@ class DeclarationsObserver(Observer):
         roots = self.run.subject.modules
         modules = [(plain_name(name), module) for root in roots for name, module in root.named_modules()]
         known = held | {id(weight) for root in roots for weight in root.parameters()}
+        # FSDP keeps its flat parameters in lists.
+        whole = [] if self.run.subject.sharded else modules
         flags = (flag for name, module in modules for flag in _idle_flags(name, module, held))
-        hidden = (found for name, module in modules for found in _unregistered(name, module, known))
+        hidden = (found for name, module in whole for found in _unregistered(name, module, known))
         self.run.note(
             Declarations(
                 idle_flags=list(islice(flags, NAMES_KEPT)),

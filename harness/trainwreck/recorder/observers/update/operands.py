@@ -52,6 +52,8 @@ class OperandsObserver(Observer):
                 self._found |= _broadcast(node)
             elif node.name().startswith("NllLoss"):
                 self._found |= _classes(node)
+            elif node.name().startswith("LogSoftmax") and len(shape := shape_at(node, 0)) == 2:
+                self._found |= {"classes": shape[node._saved_dim % 2]}  # against probabilities
             if reading := _targets(node):
                 self._readings.append(reading)
 
