@@ -29,7 +29,10 @@ def in_context(fault: Fault, detector: Detector, run: Run) -> Fault:
 
 def _location(fault: Fault, roles: list[str], run: Run) -> Location | None:
     """Where the setting is written, if it is. Otherwise the call that has the first of the roles."""
-    nearest_first = sorted(run.events_of(Place), key=lambda place: abs(place.step - (fault.step or 0)))
+    step = fault.step or 0
+    nearest_first = sorted(
+        run.events_of(Place), key=lambda place: (place.step > step, abs(place.step - step))
+    )
     places = [place for role in roles for place in nearest_first if place.role == role.strip()]
     names = (fault.setting, *_OTHER_NAMES.get(fault.setting or "", ()))
     for place in (*places, *nearest_first):

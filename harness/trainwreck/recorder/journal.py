@@ -79,6 +79,7 @@ class Journal:
                 "samples": format.pack(samples.figures),
                 "notes": samples.notes,
                 "other_inputs": samples.other_inputs,
+                "answers": samples.answers if self._keep_text else {},
                 "tokens": format.pack(samples.tokens) if self._keep_text else None,
             }
             for samples in micro_batches

@@ -54,8 +54,11 @@ def where_the_loss_is_made(keep_text: bool) -> Place | None:
     if (frame := _users_frame()) is None:
         return None
     file = frame.f_code.co_filename
+    call = linecache.getline(file, frame.f_lineno)
+    if "backward" not in call:  # a trainer calls it
+        return None
     for line in range(frame.f_lineno - 1, max(frame.f_code.co_firstlineno, frame.f_lineno - MAX_LINES), -1):
-        if _LOSS_IS_MADE.match(linecache.getline(file, line)):
+        if (made := _LOSS_IS_MADE.match(linecache.getline(file, line))) and made[1] in call:
             return _place("loss", file, line, line, keep_text)
     return None
 
@@ -69,9 +72,13 @@ def defined(role: str, function: Any, keep_text: bool) -> Place | None:
 
 def _users_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not _is_own_code(frame.f_code.co_filename):
+    while frame is not None and (not _is_own_code(frame.f_code.co_filename) or _only_passes_on(frame)):
         frame = frame.f_back
     return frame
+
+
+def _only_passes_on(frame: FrameType) -> bool:
+    return "super().__init__(" in linecache.getline(frame.f_code.co_filename, frame.f_lineno)
 
 
 @functools.lru_cache(maxsize=1024)

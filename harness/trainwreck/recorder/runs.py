@@ -23,7 +23,7 @@ MAX_RUNS = 1000
 MAX_EARLY_NOTES = 64
 MAX_OF_A_KIND = 16
 MAX_WARNINGS = 64
-_AFTER_TRAINING = {"clip", "evaluation", "generate", "load", "merge", "save"}  # roles of places
+_AFTER_TRAINING = {"clip", "evaluation", "generate", "load", "merge", "model", "save"}  # roles of places
 
 
 class Runs:

@@ -69,12 +69,21 @@ def sample_facts(sample: Sample) -> list[str]:
     elif sample.length:
         figures.append(f"{sample.supervised_tokens:,} of {counted(sample.length, 'token')} supervised")
     facts = [", ".join(figures)]
+    if sample.answers:
+        facts.append(_answers(dict(sample.answers)))
     if sample.row_note:
         facts.append(f"Row: {plain(sample.row_note)}")
     if sample.other_inputs:
         shapes = (f"{plain(name)} {list(shape)}" for name, shape in sample.other_inputs.items())
         facts.append(f"Kept by shape only: {', '.join(shapes)}")
     return facts
+
+
+def _answers(answers: dict[str, float]) -> str:
+    if answers.keys() == {"pair", "chosen", "margin"}:
+        side = "chosen" if answers["chosen"] else "rejected"
+        return f"The {side} side of pair {answers['pair']:g}, whose margin is {answers['margin']:.4g}"
+    return ", ".join(f"{plain(name)} {value:.6g}" for name, value in answers.items()).capitalize()
 
 
 def _heading(inspection: Inspection, style: Style) -> list[str]:

@@ -30,6 +30,8 @@ class Sample:
     text: str | None  # None under --no-text, and where there was no tokenizer or no text
     tokens: Sequence[Token] = ()  # empty under --no-text; an encoder-decoder's target follows its source
     other_inputs: Mapping[str, Sequence[int]] = field(default_factory=dict)  # images and audio, by shape
+    # `label` and `prediction`, or `target` and `output`, or `pair`, `chosen` and `margin`. Empty under --no-text
+    answers: Mapping[str, float] = field(default_factory=dict)
 
 
 class DamagedBatch(InputError):

@@ -60,5 +60,5 @@ def check(run: Run) -> Fault | None:
 
 
 DETECTOR = Detector(
-    "adapter-frozen", check, __doc__, family="adapter", needs=(Adapter, End), at="adapter, model"
+    "adapter-frozen", check, __doc__, family="adapter", needs=(Adapter, End), at="load, adapter, model"
 )

@@ -7,7 +7,7 @@ unseen rows.
 **Why it hurts.** Rows that are repeated, oversampled or duplicated before the split end up on both sides. The
 evaluation then measures memory, and picks the checkpoint that has overfitted most.
 
-**Known false alarms.** Short texts may coincide by nature, and an evaluation wholly on training rows is usually
+**Known false alarms.** Texts with few different words may coincide by chance, and an evaluation wholly on training rows is usually
 meant. Both get only a note. With several ranks the share is too low, since each knows only its own rows.
 
 **Fix.** Split first, and then oversample or augment the training part. Remove duplicates before splitting.
@@ -21,7 +21,8 @@ from trainwreck.run.model import Run
 
 MIN_ROWS = 16
 LEAK_SHARE, WHOLE_SHARE = 0.1, 0.97
-MIN_TOKENS = 24
+# Natural text of n tokens has more than n ** 0.75 different ones. Text from templates has fewer.
+NATURAL_GROWTH, MIN_DISTINCT = 0.75, 100
 
 
 def check(run: Run) -> Fault | None:
@@ -40,18 +41,22 @@ def check(run: Run) -> Fault | None:
     share = _share(calls)
     if share < LEAK_SHARE:
         return None
-    is_short = any(call.row_tokens is not None and call.row_tokens < MIN_TOKENS for call in calls)
+    may_coincide = all(call.tokens and not _is_natural_text(call) for call in calls)
     rows = sum(call.rows for call in calls)
     message = (
         f"{share:.0%} of the {rows:,} evaluation rows checked were trained on, so the evaluation is too kind."
     )
     return Fault(
-        "note" if is_short or share >= WHOLE_SHARE else "warning",
+        "note" if may_coincide or share >= WHOLE_SHARE else "warning",
         message,
         "Split the data before you oversample or repeat it, and remove duplicates first.",
         calls[0].step,
         evidence={"share": share},
     )
+
+
+def _is_natural_text(call: Evaluation) -> bool:
+    return call.distinct_tokens >= max(call.tokens**NATURAL_GROWTH, MIN_DISTINCT)
 
 
 def _share(calls: list[Evaluation]) -> float:

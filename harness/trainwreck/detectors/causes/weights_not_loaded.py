@@ -88,6 +88,6 @@ DETECTOR = Detector(
     __doc__,
     family="adapter",
     needs=(Load,),
-    at="load, adapter, model",
+    at="load, model",
     warned="newly initialized|were not used when|missing adapter keys|MISSING",
 )

@@ -22,6 +22,7 @@ class Samples:
     tokens: NDArray[np.void]  # of dtype format.TOKEN
     notes: list[str | None]
     other_inputs: dict[str, list[int]]
+    answers: dict[str, list[float]]
 
 
 class Batch:
@@ -41,6 +42,7 @@ class Batch:
             self.labels is not None and self.labels.ndim == 2 and (encoder_decoder or not fed.ids)
         )
         self.classes: NDArray[Any] | None = None  # the targets of a loss with one for each sequence
+        self.answers: dict[str, list[float]] = {}  # for each sequence: its label and prediction, say
         self.token_loss: NDArray[Any] | None = None  # shaped as the targets: the labels, or else the ids
         self.supervised: NDArray[Any] | None = None
         self.sequence_loss: NDArray[Any] | None = None  # where the loss is not a sum over tokens
@@ -114,7 +116,8 @@ class Batch:
         elif self.token_loss is not None:
             figures["loss"] = np.bincount(owner, tokens["loss"], len(spans)) / np.maximum(counted, 1)
             figures["flags"] |= format.MEASURED
-        return Samples(figures, tokens, [span.note for span in spans], self.other_inputs)
+        answers = {name: values for name, values in self.answers.items() if len(values) == len(spans)}
+        return Samples(figures, tokens, [span.note for span in spans], self.other_inputs, answers)
 
     def _token_grid(self) -> tuple[NDArray[np.void], NDArray[Any]]:
         ids, real, first_target = self.ids, self.real, 0

@@ -20,6 +20,7 @@ from trainwreck.recorder.transfer import Fetched, fetch
 Reading = Callable[[Batch], object]
 
 _SEARCHED_NODES = 48
+_ON_NUMBERS = ("MseLoss", "SmoothL1Loss", "HuberLoss", "BinaryCrossEntropy")
 _LOGITS_AT_ONCE = 2**24
 _MIN_PARTS = 8  # so that a part's copies are smaller than the gradient of the logits, which is still to come
 
@@ -44,7 +45,7 @@ def from_log_probs(fed: Fed, outputs: Mapping[str, Any]) -> Reading | None:
 
 def from_graph(fed: Fed, loss: Any) -> Reading | None:
     """A cross-entropy's autograd node holds the log-probabilities and targets, and a DPO loss's its margins."""
-    sigmoids = []
+    sigmoids, numbers = [], None
     for node in nodes_below(loss, _SEARCHED_NODES):
         name = node.name()
         if name.startswith("NllLoss") and (targets := saved_tensors.read(node, "target")) is not None:
@@ -52,7 +53,17 @@ def from_graph(fed: Fed, loss: Any) -> Reading | None:
             if log_probs is not None and log_probs.ndim > 1 and _fits(fed, targets.numel()):
                 ignored = ignored_index(node)
                 picked = log_probs.detach().gather(1, targets.clamp(0, log_probs.shape[1] - 1).unsqueeze(1))
-                return partial(_align, fetch(picked, is_ours=True), fetch(targets), ignored)
+                reading = partial(_align, fetch(picked, is_ours=True), fetch(targets), ignored)
+                if targets.numel() != fed.shape[0]:
+                    return reading
+                answers = {"label": fetch(targets), "prediction": fetch(log_probs.argmax(1), is_ours=True)}
+                return partial(_set_answers, answers, reading)
+        elif name.startswith(_ON_NUMBERS) and (targets := saved_tensors.read(node, "target")) is not None:
+            outputs = saved_tensors.read(node, "self")
+            if outputs is not None and outputs.numel() == targets.numel() == fed.shape[0]:
+                numbers = numbers or partial(
+                    _set_answers, {"target": fetch(targets), "output": fetch(outputs)}, None
+                )
         elif name.startswith("LogSigmoid"):
             sigmoids.append(node)
     # With label smoothing, a second one has the margins turned round.
@@ -60,7 +71,7 @@ def from_graph(fed: Fed, loss: Any) -> Reading | None:
     margins = saved_tensors.read(first, "self") if first else None
     if margins is not None and 2 * margins.numel() == fed.shape[0]:
         return partial(_set_pairs, fetch(margins))
-    return None
+    return numbers
 
 
 def from_logits(fed: Fed, given: Mapping[str, Any], labels: Any, logits: Any, causal: bool) -> Reading | None:
@@ -99,6 +110,18 @@ def _fits(fed: Fed, losses: int) -> bool:
 
 def _set_pairs(margins: Fetched, batch: Batch) -> None:
     batch.sequence_loss = np.tile(np.logaddexp(0, -margins.value.ravel()), 2)
+    pairs = margins.value.size
+    batch.answers = {
+        "pair": [*range(pairs), *range(pairs)],
+        "chosen": [1] * pairs + [0] * pairs,
+        "margin": margins.value.ravel().tolist() * 2,
+    }
+
+
+def _set_answers(answers: dict[str, Fetched], then: Reading | None, batch: Batch) -> None:
+    batch.answers = {name: values.value.ravel().tolist() for name, values in answers.items()}
+    if then:
+        then(batch)
 
 
 def _align(log_probs: Fetched, fetched_targets: Fetched, ignored: int, batch: Batch) -> None:

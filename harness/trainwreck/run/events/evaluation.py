@@ -29,7 +29,8 @@ class Evaluation(Event):
     rows: int  # that can be told from others
     trained_rows: int  # of those, by this rank
     as_large_as_training: bool  # one batch with as many rows as were ever trained on
-    row_tokens: int | None  # the median length
+    tokens: int
+    distinct_tokens: int
     inputs: Moments | None
     training_inputs: Moments | None
 

@@ -1,6 +1,6 @@
 """How a run begins, goes on and ends."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from trainwreck.run.events.base import UNSET, Event, Record
@@ -112,6 +112,7 @@ class MicroBatch:
     tokens: str | None  # packed records of `format.TOKEN`, but not under --no-text
     notes: list[str | None]  # on each sample's row
     other_inputs: dict[str, list[int]]  # images and audio, by shape
+    answers: dict[str, list[float]] = field(default_factory=dict)  # as `Sample.answers`, for each sample
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -144,7 +144,8 @@ class _RankBatches:
         figures = format.unpack(micro_batch.samples, format.SAMPLE)
         tokens = format.unpack(micro_batch.tokens or "", format.TOKEN)
         parts = np.split(tokens, np.cumsum(figures["length"])[:-1]) if len(figures) else []
-        for entry, note, part in zip(figures.tolist(), micro_batch.notes, parts, strict=True):
+        columns = zip(figures.tolist(), micro_batch.notes, parts, *micro_batch.answers.values(), strict=True)
+        for entry, note, part, *answers in columns:
             row, loss, supervised, length, index, flags = entry
             measured = bool(flags & format.MEASURED)
             shown = self._tokens(part, measured)
@@ -160,6 +161,7 @@ class _RankBatches:
                 text="".join(token.text for token in shown) if shown and self._vocabulary else None,
                 tokens=shown,
                 other_inputs=micro_batch.other_inputs,
+                answers=dict(zip(micro_batch.answers, answers, strict=True)),
             )
             yield (loss * (1 if flags & format.PER_SEQUENCE else supervised) if measured else None), sample
 

@@ -110,7 +110,8 @@ class EvaluationObserver(Observer):
                 rows=len(rows),
                 trained_rows=sum(row in self._trained for row in rows),
                 as_large_as_training=fed.shape[0] >= len(self._trained),
-                row_tokens=int(np.median([len(text) for text in texts])) if texts else None,
+                tokens=sum(map(len, texts)),
+                distinct_tokens=len(np.unique(batch.ids)),
                 inputs=_moments([sample.value] if sample else []),
                 training_inputs=_moments(self._values),
             )
