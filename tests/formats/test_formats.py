@@ -38,6 +38,18 @@ def test_recording_format_1():
     assert not run.damaged
 
 
+def test_recording_format_2():
+    (run,) = read_recording(HERE / "recording-2")
+    assert not run.blind_spots and not run.damaged
+    assert (run.last_step, run.ranks[0].ending.how, len(run.ranks[0].samples)) == (10, "finished", 160)
+    assert run.batches.samples(1)[0].answers.keys() == {"label", "prediction"}
+
+    diagnosis = trainwreck.diagnose(HERE / "recording-2")
+    (finding,) = diagnosis.findings
+    assert (finding.detector, finding.location.file) == ("not-frozen", "tests/unseen/parts.py")
+    assert {"gradient-mismatch", "loss-broadcast", "samples-mixed"} <= set(diagnosis.passed)
+
+
 def test_released_recordings_keep_their_findings(released_cases):
     def gist(finding):
         return [finding[key] for key in ("detector", "severity", "step", "rank")]

@@ -10,7 +10,7 @@ from torch import nn
 
 from trainwreck.recorder import places
 from trainwreck.report.findings import finding_text
-from unseen import mechanisms
+from unseen import losses, updates
 from unseen.parts import batches, mlp, points, train
 from watching import alarms, record, watching
 
@@ -33,7 +33,7 @@ def test_the_line_is_shown_with_its_text(tmp_path):
 
 def test_a_silenced_warning_is_quoted_and_no_text_keeps_neither_it_nor_the_source(tmp_path):
     def script():
-        mechanisms.mask_broadcast_with_the_warning_silenced(True)
+        losses.mask_broadcast_with_the_warning_silenced(True)
 
     assert (
         "torch warned: Using a target size"
@@ -63,7 +63,7 @@ def test_warnings_and_logs_keep_their_lines_and_still_script_and_pickle(tmp_path
 
 
 def test_a_symptom_defers_to_the_cause(tmp_path):
-    found = alarms(record(lambda: mechanisms.schedule_ends_early(True), tmp_path))
+    found = alarms(record(lambda: updates.schedule_ends_early(True), tmp_path))
     assert found["zero-lr"].evidence["follows_from"] == ["schedule-out-of-step"]
     assert "Likely causes" not in found["zero-lr"].message
 

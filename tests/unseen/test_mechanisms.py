@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from unseen.mechanisms import MECHANISMS
+from unseen import evaluations, lifecycle, losses, updates  # noqa: F401 (they fill the registry)
+from unseen.registry import MECHANISMS
 from watching import alarms, record
 
 
@@ -19,7 +20,7 @@ def alarms_of(script, broken, out, seed=0):
 def test_the_cause_is_named_first_or_is_a_known_miss(script, tmp_path):
     causes = [one for one in alarms_of(script, True, tmp_path).values() if one.kind == "cause"]
     assert next((cause.detector for cause in causes), None) == MECHANISMS[script][0]
-    assert all(cause.location.file.endswith(("mechanisms.py", "parts.py", "tiny.py")) for cause in causes[:1])
+    assert all("tests/" in cause.location.file for cause in causes[:1])
 
 
 @pytest.mark.parametrize("script", MECHANISMS, ids=lambda script: script.__name__)

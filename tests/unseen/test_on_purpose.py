@@ -9,8 +9,8 @@ from torch.nn import functional
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from recorder import tiny
-from unseen.mechanisms import scheduled
 from unseen.parts import CLASSES, FEATURES, WORDS, batches, evaluate, mlp, points, sentences, train
+from unseen.updates import scheduled
 from watching import alarms, record
 
 

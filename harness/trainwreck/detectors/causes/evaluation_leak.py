@@ -7,8 +7,9 @@ unseen rows.
 **Why it hurts.** Rows that are repeated, oversampled or duplicated before the split end up on both sides. The
 evaluation then measures memory, and picks the checkpoint that has overfitted most.
 
-**Known false alarms.** Texts with few different words may coincide by chance, and an evaluation wholly on training rows is usually
-meant. Both get only a note. With several ranks the share is too low, since each knows only its own rows.
+**Known false alarms.** Texts with few different words may coincide by chance, and an evaluation wholly on training
+rows is usually meant. Both get only a note. With several ranks the share is too low, since each knows only its own
+rows.
 
 **Fix.** Split first, and then oversample or augment the training part. Remove duplicates before splitting.
 """

@@ -83,3 +83,16 @@ class OutputSpread(Event):
     batch: int
     # How far they move when batch norm uses the batch's own statistics, as a share of `size`.
     batch_norm_gap: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdapterCalls(Event):
+    """Of a model with adapter layers, after its first steps."""
+
+    kind = "adapter-calls"
+    parts = ("adapter-calls",)
+
+    layers: int
+    bypassed: int  # got no gradient and were not called, although the module that holds them was
+    names: list[str]  # of the first few
+    holder: str | None  # the class of the first one's module

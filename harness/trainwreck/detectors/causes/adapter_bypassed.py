@@ -1,0 +1,38 @@
+"""# adapter-bypassed
+
+**What it checks.** An adapter layer is called whenever the module that holds it is.
+
+**Why it hurts.** Some modules read a child's `weight` and never call the child, as `nn.MultiheadAttention` does with
+`out_proj`, and a fused loss with `lm_head`. An adapter there gets no gradient and changes nothing, while the other
+adapters train and the loss falls.
+
+**Known false alarms.** A layer that its holder calls only for some inputs, and for none in the first two steps.
+
+**Fix.** Put the holder itself into `target_modules` where peft supports it, or use `target_parameters`.
+"""
+
+from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.evidence import events_about, lines
+from trainwreck.detectors.wording import counted, some_of
+from trainwreck.run.events.model import AdapterCalls
+from trainwreck.run.events.progress import Step
+from trainwreck.run.model import Run
+
+
+def check(run: Run) -> Fault | None:
+    event = events_about(run, AdapterCalls, "No adapter layers were followed in training.")[0]
+    if not event.bypassed:
+        return None
+    message = lines(
+        f"Of {counted(event.layers, 'adapter layer')}, {event.bypassed:,} never train: {some_of(event.names, 2)}.",
+        f"{event.holder} runs without calling them.",
+    )
+    fix = f"Target the {event.holder} module itself, or name the weight in target_parameters."
+    return Fault(
+        "warning", message, fix, event.step - 1, evidence=event.measurements(), setting="target_modules"
+    )
+
+
+DETECTOR = Detector(
+    "adapter-bypassed", check, __doc__, family="adapter", needs=(Step, AdapterCalls), at="adapter"
+)
