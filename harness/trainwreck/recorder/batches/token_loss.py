@@ -113,7 +113,7 @@ def _set_pairs(margins: Fetched, batch: Batch) -> None:
     pairs = margins.value.size
     batch.answers = {
         "pair": [*range(pairs), *range(pairs)],
-        "chosen": [1] * pairs + [0] * pairs,
+        "chosen": [1.0] * pairs + [0.0] * pairs,
         "margin": margins.value.ravel().tolist() * 2,
     }
 
