@@ -12,6 +12,7 @@ from overhead import PLAIN, START_STEPS, WORKLOADS, train
 
 MAX_SHARE = 0.003
 STEPS = 4000  # of the workload with the shortest steps, which writes the most for each second of training
+_WAITING = "waiting for the benchmark"
 
 
 class _Turns:
@@ -22,7 +23,7 @@ class _Turns:
 
     def send(self, _: float) -> None:
         if self._step in (START_STEPS, START_STEPS + STEPS):
-            print(file=sys.__stdout__, flush=True)
+            print(_WAITING, file=sys.__stdout__, flush=True)
             sys.stdin.readline()
 
     def recv(self) -> None:
@@ -35,7 +36,7 @@ def report(scratch: Path) -> bool:
         assert process.stdin and process.stdout
         watcher, marks = psutil.Process(process.pid), []
         for _ in range(2):
-            process.stdout.readline()
+            next(line for line in process.stdout if _WAITING.encode() in line)  # libraries print too
             time.sleep(2)  # for the judge to catch up
             marks.append((_cpu_seconds(watcher), sum(map(_cpu_seconds, watcher.children()))))
             process.stdin.write(b"\n")
