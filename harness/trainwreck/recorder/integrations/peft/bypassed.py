@@ -41,7 +41,9 @@ class BypassedObserver(Observer):
     def before_update(self, window: Window, optimizer: Any) -> None:
         self.end()
         subject = self.run.subject
-        if subject is None or subject.sharded or window.engine or is_compiled(subject.model):
+        if subject is None or subject.model is None or not self.run.settings.get("adapter"):
+            return self.sleep_until()
+        if subject.sharded or window.engine or is_compiled(subject.model):
             return self.sleep_until()
         layers = {name: one for name, one in subject.model.named_modules() if "base_layer" in one._modules}
         if self.run.nth_step == 1:
