@@ -1,11 +1,16 @@
 """What the recorder takes from an emulated GPU: no more memory than the run's own peak, and two reads a step."""
 
+import gc
+import time
+import weakref
+
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
 from recorder import emulated, tiny
 from trainwreck.detectors.judge import judge
+from trainwreck.recorder import watchdog
 from trainwreck.run.events.probes import NanOrigin
 from trainwreck.run.recording import read_recording
 from watching import alarms, faults_of_the_recorder, watching
@@ -132,3 +137,20 @@ def test_a_trainers_ordinary_step_reads_twice(make, tmp_path, monkeypatch):
         made.add_callback(Count)
         made.train()
     assert len(reads[before[15] :]) <= 2 * len(before[15:])
+
+
+def test_the_watchdog_keeps_no_tensor_of_a_slow_step_alive(tmp_path):
+    def slow_work():
+        activations = torch.ones(8)
+        time.sleep(3.5 * watchdog.TICK_SECONDS)
+        return weakref.ref(activations)
+
+    gc.disable()
+    try:
+        with watching(tmp_path):
+            tiny.loop()
+            activations = slow_work()
+            time.sleep(0.2)
+            assert activations() is None
+    finally:
+        gc.enable()

@@ -49,15 +49,18 @@ def _tick(watches: dict[Pulse, "_Watch"]) -> dict[Pulse, "_Watch"]:
     for pulse, watch in list(watches.items()):
         if pulse not in paused or pulse.steps_taken != watch.steps_taken:
             watches.pop(pulse).close()
-    frames = sys._current_frames() if paused else {}
     for pulse in paused:
-        frame = frames.get(pulse.thread)
-        if stacks.has_returned(pulse.stack, stacks.positions(frame)):
+        if stacks.has_returned(pulse.stack, stacks.positions(_frame_of(pulse))):
             endings.task_returned(pulse.thread)
         else:
             watches[pulse] = watches.get(pulse) or _Watch(pulse)
-            watches[pulse].look(frame)
+            watches[pulse].look(_frame_of(pulse))
     return watches
+
+
+def _frame_of(pulse: Pulse) -> FrameType | None:
+    """A frame keeps its tensors alive. Held in a variable, this dict would be in a cycle with our own frame."""
+    return sys._current_frames().get(pulse.thread)
 
 
 class _Watch:
