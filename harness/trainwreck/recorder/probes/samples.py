@@ -125,7 +125,7 @@ class _Replay:
     def __init__(self, box: Sandbox, call: Call, output: _Output, norms: list[Any]) -> None:
         """`norms` are the batch norm layers that are in training mode."""
         assert call.inputs is not None
-        self._norms, self._drops_out = norms, False
+        self._norms = norms
         self._box, self._call, self._output, self._rows = box, call, output, output.shape[0]
         self._model = unwrap(call.module())[0]
         self._exact = all(
@@ -149,7 +149,6 @@ class _Replay:
     def spread(self, most: int) -> OutputSpread | None:
         rows = list(range(min(most, self._rows)))
         outputs, gap = self._of(rows), None
-        self._drops_out = self._box.dropped_out
         if not np.isfinite(outputs).all():
             return None
         if self._norms and self._rows <= TINY_BATCH and _size(outputs):
@@ -192,7 +191,7 @@ class _Replay:
             padding=padded[0],
             padding_of_output=padded[1],
             alone=padded[2],
-            drops_out=self._drops_out,
+            drops_out=self._box.dropped_out,
         )
 
     def _padding(self, scale: float) -> tuple[float, float, float] | None:
