@@ -1,6 +1,7 @@
 """Healthy runs get no alarm in the set-ups of GPU users. Unless a test is marked `gpu`, the GPU is emulated."""
 
 import itertools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -158,6 +159,15 @@ class FlexBigram(tiny.Bigram):
 
         super().__init__(lambda x: flex_attention(*[x[:, None]] * 3, score_mod=earlier_only)[:, 0])
         self.embed.requires_grad_(False)
+
+
+def test_a_sharded_model_does_not_pass_a_check_that_skipped_it(tmp_path):
+    with watching(tmp_path):
+        tiny.loop()
+    (run,) = read_recording(tmp_path)
+    assert "unregistered-weights" in judge(run).passed
+    sharded = judge(replace(run, settings={**run.settings, "sharded": True}))
+    assert "unregistered-weights" in sharded.not_checked.keys() - sharded.not_applicable
 
 
 def test_flex_attention_is_not_run_again_and_the_report_says_so(tmp_path):

@@ -13,15 +13,20 @@ makes new parameters for each task.
 **Fix.** Use `nn.ModuleList` or `nn.ModuleDict`, and build every layer in `__init__`.
 """
 
-from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.base import Detector, Fault, NotChecked
 from trainwreck.detectors.evidence import declarations, lines
 from trainwreck.detectors.wording import counted, some_of
 from trainwreck.run.events.model import Declarations
 from trainwreck.run.events.progress import Step
+from trainwreck.run.events.settings import Settings
 from trainwreck.run.model import Run
 
 
 def check(run: Run) -> Fault | None:
+    if run.settings.get("sharded"):
+        raise NotChecked(
+            "The layers of a sharded model are not followed.", "Record a few steps on one device."
+        )
     event = declarations(run)
     if event.unregistered:
         message = lines(
@@ -41,5 +46,10 @@ def check(run: Run) -> Fault | None:
 
 
 DETECTOR = Detector(
-    "unregistered-weights", check, __doc__, family="optimizer", needs=(Step, Declarations), at="forward"
+    "unregistered-weights",
+    check,
+    __doc__,
+    family="optimizer",
+    needs=(Step, Settings, Declarations),
+    at="forward",
 )
