@@ -136,7 +136,7 @@ def file_is_split_on_the_wrong_line_ending(broken):
 
 
 @named_by("answers-truncated")
-def template_drops_the_reasoning(broken):
+def template_drops_the_reasoning(broken, **settings):
     from datasets import Dataset
     from trl import SFTConfig, SFTTrainer
 
@@ -151,7 +151,7 @@ def template_drops_the_reasoning(broken):
         ]
         for asked, thought, said in turns
     ]
-    rows, config = Dataset.from_dict({"messages": chats}), tiny.arguments(SFTConfig, max_steps=3)
+    rows, config = Dataset.from_dict({"messages": chats}), tiny.arguments(SFTConfig, max_steps=3, **settings)
     SFTTrainer(tiny.causal(), config, train_dataset=rows, processing_class=tokenizer).train()
 
 
@@ -199,3 +199,8 @@ def chat_template_only_at_inference(broken):
     SFTTrainer(model, config, train_dataset=rows, processing_class=tokenizer).train()
     prompt = tokenizer("<|user|>" * broken + tiny.texts(1, 2)[0], return_tensors="pt")
     model.eval().generate(**prompt, max_new_tokens=40)
+
+
+@named_by("answers-truncated")
+def template_drops_the_reasoning_in_other_processes(broken):
+    template_drops_the_reasoning(broken, dataset_num_proc=2)

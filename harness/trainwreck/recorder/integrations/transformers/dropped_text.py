@@ -1,17 +1,19 @@
 """Counts the text that a tokenizer's truncation, or its chat template, leaves out."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from trainwreck.recorder.process import places
+from trainwreck.recorder.process import libraries, places
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
 from trainwreck.run.records.data import Data
 
 MOST_ROWS, MOST_CHATS = 2048, 256  # for each line of the user's code
+UNHEARD_CHATS = 64
 _WORD = re.compile(r"\w+")
 
 
@@ -63,6 +65,21 @@ def rendered(recorder: Recorder, call: Arguments) -> Listening:
             words.append(own.total())
             lost.append((own - Counter(_WORD.findall(text))).total())
     _add(recorder, stage, len(words), words=sum(words), words_lost=sum(lost), rows_cut=sum(map(bool, lost)))
+
+
+def render_unheard(recorder: Recorder, dataset: Any, tokenizer: Any, template: str | None) -> None:
+    """A `map` that is read from the cache, or runs in other processes, calls no template here."""
+    heard = sum(one.rows_in or 0 for one in recorder.runs.stages.values() if one.name == "chat-template")
+    if not libraries.ask("gives_rows_as_stored", dataset) or heard >= min(UNHEARD_CHATS, len(dataset)):
+        return
+    if not hasattr(tokenizer, "tokenize") or not {"messages", "completion"} & set(dataset.column_names):
+        return
+    for row in libraries.ask("stored_rows", dataset, range(min(UNHEARD_CHATS, len(dataset)))):
+        with contextlib.suppress(Exception):  # the row is no chat, or trl prepares it further
+            turns = row.get("messages") or row["prompt"] + row["completion"]
+            chat = [{name: one for name, one in turn.items() if one is not None} for turn in turns]
+            options = row.get("chat_template_kwargs") or {}
+            tokenizer.apply_chat_template(chat, chat_template=template, tokenize=False, **options)
 
 
 def _last_answer(chat: Any) -> str:
