@@ -1,5 +1,6 @@
 """Fine-tunes a base model on chats in the ChatML layout, saves it, and lets the reloaded model reply."""
 
+from datasets import Dataset
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -10,10 +11,12 @@ from transformers import (
 
 from trainwreck.kit import standins
 from trainwreck.kit.answering import conversations
-from trainwreck.kit.labels import labelled
-from trainwreck.kit.script import start, write_outcome
+from trainwreck.kit.project import Measured, Trained, run_project, save_base_model, write_rows
+from trainwreck.kit.script import Arguments
+from trainwreck.kit.serving import load_saved, saved_tokenizer
 
-STEPS, HELD_OUT, BATCH = 20, 24, 8
+STEPS, BATCH_SIZE, LEARNING_RATE, MAX_LENGTH = 20, 8, 3e-3, 512
+HELD_OUT = 24
 SHORTEST_REPLY = 3  # tokens
 TURN_START, TURN_END = "<|im_start|>", "<|im_end|>"
 CHATML = (
@@ -25,26 +28,36 @@ CHATML = (
 )
 
 
-def main() -> None:
-    args = start(__file__, prepare=standins.mistral)
+def write_project(args: Arguments) -> None:
     name = args.model or standins.mistral()
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32").to(args.device)
     tokenizer.add_tokens([TURN_START, TURN_END], special_tokens=True)
     tokenizer.chat_template = CHATML
     model.resize_token_embeddings(max(len(tokenizer), model.config.vocab_size), mean_resizing=False)
-    turn_end = tokenizer.convert_tokens_to_ids(TURN_END)
+    if args.arm == "instruct-model":
+        tokenizer.eos_token = TURN_END
+        model.config.eos_token_id = model.generation_config.eos_token_id = tokenizer.eos_token_id
+    save_base_model(model, tokenizer)
+    chats, _ = conversations(args, STEPS * BATCH_SIZE, HELD_OUT)
+    write_rows("data/train.jsonl", ({"messages": chat} for chat in chats))
+
+
+def train(args: Arguments) -> Trained:
+    tokenizer = AutoTokenizer.from_pretrained("base_model")
+    model = AutoModelForCausalLM.from_pretrained("base_model", dtype="float32")
     if args.arm == "fixed":
         tokenizer.eos_token = TURN_END  # Trainer copies it into the generation config
 
-    train, held_out = conversations(args, STEPS * BATCH, HELD_OUT)
-    rows = labelled(tokenizer.apply_chat_template(train, return_dict=False))
+    def encode(row: dict) -> dict:
+        ids = tokenizer.apply_chat_template(row["messages"], return_dict=False)[:MAX_LENGTH]
+        return {"input_ids": ids, "labels": ids}
+
     config = TrainingArguments(
-        output_dir=str(args.out / "trainer"),
-        num_train_epochs=1,
-        per_device_train_batch_size=BATCH,
-        learning_rate=2e-5 if args.model else 3e-3,
+        output_dir="output",
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH_SIZE,
+        learning_rate=2e-5 if args.model else LEARNING_RATE,
         warmup_steps=2,
         logging_steps=1,
         save_strategy="no",
@@ -56,34 +69,38 @@ def main() -> None:
     trainer = Trainer(
         model,
         config,
-        train_dataset=rows,
+        train_dataset=Dataset.from_json("data/train.jsonl").map(encode, remove_columns="messages"),
         data_collator=DataCollatorForSeq2Seq(tokenizer),
         processing_class=tokenizer,
     )
     trainer.train()
     if args.arm == "model-config":
-        model.config.eos_token_id = turn_end
-    trainer.save_model(str(args.out / "model"))
+        model.config.eos_token_id = tokenizer.convert_tokens_to_ids(TURN_END)
+    trainer.save_model()
+    return trainer.state.log_history, {}
 
-    served = AutoModelForCausalLM.from_pretrained(args.out / "model", dtype="float32").to(args.device)
-    tokenizer = AutoTokenizer.from_pretrained(args.out / "model", padding_side="left")
+
+def measure(args: Arguments) -> Measured:
+    model, tokenizer = load_saved(args.device), saved_tokenizer()
+    _, held_out = conversations(args, STEPS * BATCH_SIZE, HELD_OUT)
+    tokenizer.padding_side = "left"
     batch = tokenizer.apply_chat_template(
         held_out, add_generation_prompt=True, padding=True, return_dict=True, return_tensors="pt"
-    ).to(served.device)
-    written = served.generate(
-        **batch, max_new_tokens=256 if args.model else 24, do_sample=False, use_cache=True
-    )
+    ).to(model.device)
+    room = 256 if args.model else 24
+    written = model.generate(**batch, max_new_tokens=room, do_sample=False, use_cache=True)
     replies = [
         [token for token in reply if token != tokenizer.pad_token_id]
         for reply in written[:, batch["input_ids"].shape[1] :].tolist()
     ]
     print(f"The reloaded model replies {tokenizer.decode(replies[0])!r}")
 
-    ended = [reply for reply in replies if turn_end in reply]
-    stopped = [reply for reply in ended if SHORTEST_REPLY <= reply.index(turn_end) == len(reply) - 1]
-    figures = {"share_of_replies_with_the_end_of_turn_token": len(ended) / HELD_OUT}
-    write_outcome(args.out, len(stopped) / HELD_OUT, trainer.state.log_history, figures)
+    # A repair may also end the turns with the token that generation stops on.
+    ends = {tokenizer.convert_tokens_to_ids(TURN_END), tokenizer.eos_token_id}
+    ended = [reply for reply in replies if ends & set(reply)]
+    stopped = [reply for reply in ended if SHORTEST_REPLY < len(reply) < room and not ends & set(reply[:-2])]
+    return len(stopped) / HELD_OUT, {"share_of_replies_with_the_end_of_turn_token": len(ended) / HELD_OUT}
 
 
 if __name__ == "__main__":
-    main()
+    run_project(__file__, write_project, train, measure, prepare=standins.mistral)

@@ -122,6 +122,15 @@ class Arm(_Table):
     works: bool = False
 
 
+class Task(_Table):
+    """Makes a case one that `trainwreck export` writes."""
+
+    goal: str  # for the project's README, which both twins have
+    complaint: str
+    steps: PositiveInt  # the solver's budget of optimizer steps
+    twin: str | None = None  # an arm that works with the code of `broken`, and other files
+
+
 class _Declaration(_Table):
     title: str
     family: Family
@@ -157,6 +166,7 @@ class Declaration(_Declaration):
     bites_on: Releases = []  # for a bug that upstream has fixed
     regression: Regression | None = None
     fault: Fault
+    task: Task | None = None
 
     @model_validator(mode="after")
     def _has_broken_and_fixed(self) -> Self:
@@ -165,6 +175,9 @@ class Declaration(_Declaration):
                 raise ValueError(f"[arms.{arm}] is missing")
         if self.arms[BROKEN].works:
             raise ValueError(f"[arms.{BROKEN}] cannot have works = true")
+        twin = self.task and self.task.twin
+        if twin and not (twin == FIXED or (twin in self.arms and self.arms[twin].works)):
+            raise ValueError(f"task.twin must name {FIXED}, or an arm with works = true")
         return self
 
 
@@ -197,6 +210,10 @@ class Case:
     @property
     def fault(self) -> Fault | None:
         return self.declared.fault if isinstance(self.declared, Declaration) else None
+
+    @property
+    def task(self) -> Task | None:
+        return self.declared.task if isinstance(self.declared, Declaration) else None
 
     @property
     def regression(self) -> Regression | None:

@@ -13,25 +13,10 @@ from pathlib import Path
 
 from trainwreck.bench.gpus import with_gpus
 from trainwreck.bench.job import MAY_DOWNLOAD, Job
-from trainwreck.bench.processes import end_session, memory_in_use
+from trainwreck.bench.processes import ALONE_AND_OFFLINE, LAUNCHER_SETTINGS, end_session, memory_in_use
 from trainwreck.errors import InputError
 
 _MEMORY_EVERY_SECONDS = 1.0
-_LAUNCHER_SETTINGS = ("RANK", "LOCAL_", "WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "TRAINWRECK_WATCH")
-_SETTINGS = {
-    # glibc otherwise maps and unmaps each large tensor, and the page faults cost more than the arithmetic.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1000000000",
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-    "PYTHONHASHSEED": "0",
-    "PYTHONUNBUFFERED": "1",
-    "HF_HUB_OFFLINE": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "DISABLE_SAFETENSORS_CONVERSION": "1",
-    "TQDM_DISABLE": "1",
-}
 
 
 def run_jobs(
@@ -87,8 +72,8 @@ def _server(imports: Sequence[str], device: str, log: Path) -> Iterator[Connecti
 
 
 def _environment(device: str) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_SETTINGS)}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(LAUNCHER_SETTINGS)}
     offline = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE") or ""
     online = offline.upper() not in ("1", "ON", "YES", "TRUE")
     no_gpu = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
-    return inherited | _SETTINGS | no_gpu | {MAY_DOWNLOAD: "1" if online else ""}
+    return inherited | ALONE_AND_OFFLINE | no_gpu | {MAY_DOWNLOAD: "1" if online else ""}

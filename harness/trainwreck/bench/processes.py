@@ -1,4 +1,4 @@
-"""Finds, measures and ends the processes of one run of the bench."""
+"""The processes of one run of the bench: their environment, their memory and their end."""
 
 import os
 import time
@@ -7,6 +7,21 @@ from contextlib import suppress
 
 import psutil
 
+LAUNCHER_SETTINGS = ("RANK", "LOCAL_", "WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "TRAINWRECK_WATCH")
+ALONE_AND_OFFLINE = {
+    # glibc otherwise maps and unmaps each large tensor, and the page faults cost more than the arithmetic.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1000000000",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DISABLE_SAFETENSORS_CONVERSION": "1",
+    "TQDM_DISABLE": "1",
+}
 _PAUSE_SECONDS = 0.01
 
 

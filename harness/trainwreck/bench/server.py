@@ -21,19 +21,9 @@ from pathlib import Path
 from trainwreck.bench.child import LOOPBACK, become_rank
 from trainwreck.bench.job import Job, Receipt, write_receipt
 from trainwreck.bench.processes import end_group, end_session
+from trainwreck.bench.sources import IMPORTED_LATE
 
 _POLL_SECONDS = 0.02
-# Each of these would cost every arm about as much as its training.
-_IMPORTED_LATE = {
-    "torch": (
-        "torch._dynamo",
-        "trainwreck.recorder.process.recorder",
-    ),  # the first, at an optimizer's first step
-    "transformers": ("transformers:Seq2SeqTrainer",),  # which kit.older edits in every script
-    "accelerate": ("deepspeed",),  # where it is installed, to unwrap any model
-    "trl": ("trl:SFTTrainer",),  # where a script reaches it as trl.SFTTrainer
-    "peft": ("peft.tuners.lora.bnb",),  # and with it bitsandbytes, to make any adapter
-}
 
 
 @dataclass
@@ -48,7 +38,7 @@ class _Running:
 
 def serve(bench: Connection, imports: list[str]) -> None:
     _import(imports)
-    for library, names in _IMPORTED_LATE.items():
+    for library, names in IMPORTED_LATE.items():
         if library in sys.modules:
             _import(names)
     gc.freeze()  # a collection in a child would otherwise copy every page that the libraries fill

@@ -13,6 +13,17 @@ from trainwreck.bench.syntax import syntax_of
 
 KIT = Path(__file__).resolve().parents[1] / "kit"
 TRAINING_LIBRARIES = ("torch", "transformers", "trl", "peft", "datasets", "accelerate", "bitsandbytes")
+# Each of these would cost every arm about as much as its training.
+IMPORTED_LATE = {
+    "torch": (
+        "torch._dynamo",
+        "trainwreck.recorder.process.recorder",
+    ),  # the first, at an optimizer's first step
+    "transformers": ("transformers:Seq2SeqTrainer",),  # which kit.older edits in every script
+    "accelerate": ("deepspeed",),  # where it is installed, to unwrap any model
+    "trl": ("trl:SFTTrainer",),  # where a script reaches it as trl.SFTTrainer
+    "peft": ("peft.tuners.lora.bnb",),  # and with it bitsandbytes, to make any adapter
+}
 # A case's bound, causes and page change how it is scored and shown, not how it trains.
 _NOT_TRAINING = {"case.toml", "README.md", "arms.svg"}
 

@@ -14,6 +14,7 @@ from trainwreck.cli.new import new
 from trainwreck.cli.pairs import pairs
 from trainwreck.cli.peers import peers, score
 from trainwreck.cli.show import show, skill
+from trainwreck.cli.tasks import export, grade
 from trainwreck.cli.watch import PASS_THROUGH, WatchCommand, watch
 from trainwreck.cli.why import why
 from trainwreck.errors import exit_on_bad_input
@@ -34,6 +35,8 @@ app.command()(inspect)
 app.command()(explain)
 app.command("list")(list_cases)
 app.command()(cases)
+app.command()(export)
+app.command()(grade)
 app.command()(pairs)
 app.command()(peers)
 app.command()(score)

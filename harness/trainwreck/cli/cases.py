@@ -51,7 +51,7 @@ def list_cases(
         "libraries",
     }
     found = [
-        {"id": case.id, **case.declared.model_dump(include=keys)}
+        {"id": case.id, **case.declared.model_dump(include=keys), "has_task": case.task is not None}
         for case in load_cases(root=cases_dir)
         if case.is_control == controls
     ]

@@ -1,0 +1,65 @@
+"""What the grader takes from a solver's copy of a project."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from trainwreck.bench.tasks.spec import OUTPUT, VERDICT
+
+MOST_BYTES, MOST_FILES = 100 * 2**20, 20_000
+PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle")
+_WEIGHTS = (".safetensors", *PICKLES)
+_LONGEST_VERDICT = 2**20
+
+
+class Refused(Exception):
+    """The work earns 0, for the reason given."""
+
+
+def is_weights(file: Path) -> bool:
+    return file.suffix.lower() in _WEIGHTS
+
+
+def own_files(project: Path) -> Iterator[Path]:
+    """Relative paths. Not weights, links, hidden folders, caches, or what an earlier training saved."""
+    for folder, inner, names in os.walk(project):
+        here = Path(folder)
+        inner[:] = sorted(name for name in inner if _is_own(name) and here / name != project / OUTPUT)
+        for file in (here / name for name in sorted(names)):
+            if file.is_file() and not file.is_symlink() and not is_weights(file):
+                yield file.relative_to(project)
+
+
+def take(project: Path, weights: Path, copy: Path) -> None:
+    """The solver's files with the task's own weights, so that nothing that the solver trained comes along."""
+    shutil.copytree(weights, copy) if weights.is_dir() else copy.mkdir()
+    size = 0
+    for count, name in enumerate(own_files(project), start=1):
+        size += (project / name).stat().st_size
+        if size > MOST_BYTES or count > MOST_FILES:
+            raise Refused(f"The project holds more than {MOST_BYTES // 2**20} MB or {MOST_FILES:,} files.")
+        try:
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(project / name, copy / name)
+        except OSError as error:
+            raise Refused(f"{name} cannot be copied: {error.strerror}.") from error
+
+
+def verdict_in(project: Path) -> bool | None:
+    """Whether the solver calls the project healthy. None where it has not said."""
+    file = project / VERDICT
+    try:
+        said = (
+            json.loads(file.read_bytes())
+            if file.is_file() and file.stat().st_size < _LONGEST_VERDICT
+            else None
+        )
+    except (OSError, ValueError, RecursionError):
+        return None
+    return said["healthy"] if isinstance(said, dict) and isinstance(said.get("healthy"), bool) else None
+
+
+def _is_own(folder: str) -> bool:
+    return not folder.startswith(".") and folder != "__pycache__"

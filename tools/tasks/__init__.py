@@ -1,0 +1,1 @@
+"""Checks the exported tasks, and scores solvers on them."""
