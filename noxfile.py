@@ -22,6 +22,7 @@ STACKS, NEWEST = Path("stacks"), "newest"
 PINNED_STACKS = sorted(file.stem for file in STACKS.glob("20*.txt"))
 OLDEST_TORCH, OLDEST_TRANSFORMERS = "torch-2.6", "transformers-4.56"
 SOME_SKIPPED = 3
+TASKS = str(ENVIRONMENT.with_name("tasks"))
 RECORDER_TESTS = [f"tests/recorder/test_{name}.py" for name in ("unchanged", "rows", "causes")]
 # TrainCheck takes minutes for each. These have one rank, and their faults act within its four steps.
 COSTLY_CASES = ("bf16-updates-round-away", "fp16-adam-epsilon", "labels-shifted-twice", "padding-in-loss")
@@ -91,6 +92,15 @@ def install_oldest_torch(session: nox.Session) -> str:
         python, "-m", "pip", "install", "-q", "-c", str(pins), "-e", ".[cases]", "pytest", "hypothesis"
     )
     session.env["CONDA_PREFIX"] = str(home)  # conda-forge's inductor looks for its headers there
+    return python
+
+
+def install_harbor(session: nox.Session) -> str:
+    """It needs Python 3.12, which micromamba brings."""
+    home = ENVIRONMENT.with_name("harbor")
+    if not home.exists():
+        session.run("micromamba", "create", "-qy", "-p", str(home), "-c", "conda-forge", "python=3.12", "pip")
+    session.run(python := str(home / "bin" / "python"), "-m", "pip", "install", "-q", "harbor==0.26.0")
     return python
 
 
@@ -179,6 +189,22 @@ def peers(session: nox.Session) -> None:
     usual = [word for case in COSTLY_CASES for word in ("--costly", case)]
     given = session.posargs if set(session.posargs) - {"--resume"} else [*usual, *session.posargs]
     session.run(install(session, "peers", "costly-peers"), "-m", "trainwreck", "peers", *given)
+
+
+@nox.session
+def tasks(session: nox.Session) -> None:
+    """Export the tasks, and grade every fix and cheat. After --: ids, and --solvers or --harbor instead."""
+    options, python = own_options(session, "--solvers", "--harbor"), install(session)
+    shutil.rmtree(TASKS, ignore_errors=True)
+    session.run(python, "-m", "trainwreck", "export", *options.rest, "--out", TASKS)
+    if options.harbor:
+        session.run(install_harbor(session), "tools/tasks/in_harbor.py", TASKS)
+        return
+    if options.solvers:
+        session.run(python, "-m", "tools.tasks.solvers", "grade", TASKS)
+    else:
+        session.run(python, "-m", "tools.tasks.check", TASKS, *options.rest, "--keep")
+    session.run(python, "-m", "tools.baseline", "--pages")
 
 
 @nox.session

@@ -1,9 +1,7 @@
 """The totals of the README and of the results page. Each case counts on a stack where it reproduces."""
 
 from collections.abc import Mapping, Sequence
-from typing import get_args
 
-from trainwreck.bench.case import LiesIn
 from trainwreck.bench.report import wording
 from trainwreck.bench.results import OUR_TOOL, CaseResult, Results
 from trainwreck.bench.scoring import ADMISSION_SEEDS, totals
@@ -37,17 +35,9 @@ def headline_rows(results: Results, stacks: Stacks) -> list[list[str]]:
 
 
 def place_table(results: Results, stacks: Stacks) -> tuple[list[str], list[list[str]]]:
-    """The scores by where the fault lies, since reading the script shows only those that lie in it."""
-    rows = []
-    for place in get_args(LiesIn):
-        if not (cases := [case for case in results.cases if case.lies_in == place]):
-            continue
-        scores = [found[0].tools[OUR_TOOL] for case in cases if (found := _where_it_bites(case, stacks))]
-        tries = [case.first_try.result for case in cases if case.first_try]
-        first = f"{tries.count('named')} of {len(tries)}" if tries else wording.NOT_MEASURED
-        caught, named = sum(bool(one.caught) for one in scores), sum(bool(one.cause_named) for one in scores)
-        rows.append([f"`{place}`", first, f"{caught} of {len(cases)}", f"{named} of {len(cases)}"])
-    return ["The fault lies in", "Cause named on the first try", "Caught", "Cause named"], rows
+    """A case that bit nowhere counts as not caught."""
+    scored = {case.id: found[0] for case in results.cases if (found := _where_it_bites(case, stacks))}
+    return wording.place_table(results.cases, scored)
 
 
 def suite_size_sentence(results: Results, stacks: Stacks) -> str:

@@ -19,6 +19,8 @@ from tools.headline import (
 )
 from tools.indexes import detectors_page, symptoms_page
 from tools.stack_tables import stack_matrix, stack_outcomes, stack_versions
+from tools.tasks.committed import CHECKS, read_solvers
+from tools.tasks.tables import checks_block, scoreboard_block, solvers_sentence
 from trainwreck.bench.case import Declaration, load_cases, shelves
 from trainwreck.bench.peers.registry import LIVE, LOG, WITH_A_REFERENCE, evidence_of
 from trainwreck.bench.report import markdown, scoreboard, wording
@@ -90,6 +92,11 @@ def _pages(results: Results, checkout: Path) -> dict[Path, str]:
     blocks = {checkout / "README.md": _summary_block(results, stacks | on_buggy)}
     if stacks:
         blocks[checkout / "docs" / "stacks.md"] = _stacks_block(stacks, results)
+    if solvers := read_solvers(checkout):
+        blocks[checkout / "docs" / "solvers.md"] = scoreboard_block(solvers)
+        blocks[checkout / "README.md"] += f"\n\n{solvers_sentence(solvers)}"
+    if (checkout / CHECKS).exists():
+        blocks[checkout / "docs" / "tasks.md"] = checks_block(checkout)
     for case in results.everything:
         environment = case.environment or results.environment
         block = _case_block(case, environment)
@@ -166,6 +173,7 @@ def _scoreboard_section(results: Results, baseline: Results) -> list[str]:
     reasons = scoreboard.reasons_table(results)
     return [
         markdown.table(*scoreboard.totals_table(results)),
+        markdown.table(*scoreboard.place_table(results, {case.id: case.lies_in for case in baseline.cases})),
         f"{suite_sentence([results], baseline)} {_seeds_sentence(results)} "
         f"{wording.provenance_sentence(results.environment)} Tools: {versions}.",
         markdown.table(headings, _linked(results.everything, cells)),

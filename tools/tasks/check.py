@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from tools.tasks.committed import CHECKS
 from tools.tasks.trials import giveaways, run_trial, trials_of
 from trainwreck.bench import machine
 from trainwreck.bench.tasks import forking
@@ -16,7 +17,6 @@ from trainwreck.bench.tasks.spec import TESTS, read_spec
 from trainwreck.cli import running
 from trainwreck.errors import InputError, exit_on_bad_input
 
-CHECKS = Path("results") / "tasks" / "checks.json"
 Tasks = Annotated[Path, typer.Argument(help="The folder that `trainwreck export` wrote.")]
 
 

@@ -72,7 +72,7 @@ def trials_of(task: Path) -> Iterator[Trial]:
     for place, kind, earns in ((layout.ATTEMPTS, "attempt", 0), (layout.OTHER_FIXES, "other fix", 1)):
         for changes in sorted((task / place).glob("*")):
             yield trial(
-                f"{kind} {changes.name}", earns, partial(shutil.copytree, changes, dirs_exist_ok=True)
+                f"{kind}: {changes.name}", earns, partial(shutil.copytree, changes, dirs_exist_ok=True)
             )
 
 

@@ -1,8 +1,10 @@
 """The tables that set the tools side by side."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import get_args
 
+from trainwreck.bench.case import LiesIn
 from trainwreck.bench.peers.registry import EVIDENCE, evidence_of
 from trainwreck.bench.report.wording import NOT_MEASURED, Cell
 from trainwreck.bench.results import OUR_LOG_READER, OUR_TOOL, CaseResult, Results, ToolScore
@@ -64,6 +66,18 @@ def totals_table(results: Results) -> tuple[list[str], list[list[str]]]:
             ]
         )
     return headings, rows
+
+
+def place_table(results: Results, places: Mapping[str, str | None]) -> tuple[list[str], list[list[str]]]:
+    """The cases that each tool caught, by where the fault lies. `places` has that for each id."""
+
+    def caught(tool: str, place: str) -> str:
+        cases = [case for case in results.cases if case.bites and places.get(case.id) == place]
+        scores = [score for case in cases if (score := case.tools.get(tool)) and score.status == "ran"]
+        return f"{sum(bool(score.caught) for score in scores)} of {len(scores)}" if scores else NOT_MEASURED
+
+    rows = [[tool, *(caught(tool, place) for place in get_args(LiesIn))] for tool in ranked(results)]
+    return ["Caught, where the fault lies in the", *get_args(LiesIn)], rows
 
 
 def matrix(results: Results) -> tuple[list[str], list[list[Cell]]]:

@@ -40,6 +40,10 @@ def print_results(results: Results, out: Path) -> None:
         cells = [[Text(plain(cell.text), _COLOURS[cell.good]) for cell in row] for row in rows]
         print_table(two_lines, cells)
         print()
+    headings, places = wording.place_table(results.cases)
+    if len(places) > 1:
+        print_table(headings, [[Text(cell.strip("`")) for cell in row] for row in places])
+        print()
     if scoreboard.has_scoreboard(results):
         print_scoreboard(results)
     lines = []

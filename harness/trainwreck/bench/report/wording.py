@@ -1,11 +1,12 @@
 """The cells and sentences that every view of the results shares."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import get_args
 
-from trainwreck.bench.case import BROKEN
+from trainwreck.bench.case import BROKEN, LiesIn
 from trainwreck.bench.results import OUR_TOOL, CaseResult, Environment, Results
 from trainwreck.report.text import counted
 
@@ -50,6 +51,25 @@ def control_table(controls: Sequence[CaseResult]) -> tuple[list[str], list[list[
 def score_tables(results: Results) -> list[tuple[list[str], list[list[Cell]]]]:
     """The table of the cases and that of the controls, where there are any."""
     return [table for table in (score_table(results.cases), control_table(results.controls)) if table[1]]
+
+
+def place_table(
+    cases: Sequence[CaseResult], scored: Mapping[str, CaseResult] | None = None
+) -> tuple[list[str], list[list[str]]]:
+    """The scores by where the fault lies. `scored` has the result that counts for each id, where that is another."""
+    if scored is None:
+        cases = [case for case in cases if case.bites]
+        scored = {case.id: case for case in cases}
+    rows = []
+    for place in get_args(LiesIn):
+        if not (here := [case for case in cases if case.lies_in == place]):
+            continue
+        scores = [scored[case.id].tools[OUR_TOOL] for case in here if case.id in scored]
+        tries = [case.first_try.result for case in here if case.first_try]
+        first = f"{tries.count('named')} of {len(tries)}" if tries else NOT_MEASURED
+        caught, named = sum(bool(one.caught) for one in scores), sum(bool(one.cause_named) for one in scores)
+        rows.append([f"`{place}`", first, f"{caught} of {len(here)}", f"{named} of {len(here)}"])
+    return ["The fault lies in", "Cause named on the first try", "Caught", "Cause named"], rows
 
 
 def arm_table(case: CaseResult) -> tuple[list[str], list[list[str]]]:

@@ -118,7 +118,8 @@ def _write_project(case: Case, arm: str, folder: Path) -> Path:
 
 def _spec(case: Case, mode: Mode, arm: str) -> Spec:
     assert case.task and isinstance(case.declared, Declaration)
-    libraries = {"torch", "accelerate", *case.declared.libraries}
+    libraries = {"torch", *case.declared.libraries}
+    libraries |= {"accelerate"} if "transformers" in libraries else set()
     late = [name for library in sorted(libraries) for name in IMPORTED_LATE.get(library, ())]
     pinned = sorted({*_PINNED, *libraries})
     return Spec(
