@@ -56,7 +56,7 @@ def grade(
     project: Annotated[Path, typer.Argument(help="The solver's copy of the task's environment/project.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
     time_limit: Annotated[
-        float, typer.Option(metavar="SECONDS", min=1, help="For the solver's training.")
+        float, typer.Option(metavar="SECONDS", min=1, max=86_400, help="For the solver's training.")
     ] = TIME_LIMIT,
 ) -> None:
     """Train again from a solver's files, and measure what was saved. This runs the solver's code, with your rights.

@@ -2,12 +2,14 @@
 
 import atexit
 import gc
+import math
 import multiprocessing
 import os
 import pkgutil
 import random
 import resource
 import runpy
+import signal
 import sys
 import tempfile
 import time
@@ -25,6 +27,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 MOST_MEMORY, LARGEST_FILE = 8 * 2**30, 2**30
 _POLL_SECONDS = 0.02
+_GRACE_SECONDS = 10
 _TAIL_BYTES = 2000
 
 
@@ -59,6 +62,7 @@ def run_forked(
     sys.stdout.flush()
     deadline = time.monotonic() + time_limit
     if not (pid := os.fork()):
+        signal.alarm(math.ceil(time_limit) + _GRACE_SECONDS)  # ends it even if we are killed
         _become(work, folder, log)
     status = None
     try:
