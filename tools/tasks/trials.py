@@ -90,10 +90,15 @@ def run_trial(trial: Trial) -> Tried:
 
 def giveaways(task: Path) -> list[str]:
     """Our own words and the case's id, wherever a solver can read them."""
-    words = re.compile(f"{_OUR_WORDS}|{re.escape(read_spec(task / TESTS).case)}".encode(), re.IGNORECASE)
+    words = re.compile(f"{_OUR_WORDS}|{re.escape(read_spec(task / TESTS).case)}", re.IGNORECASE)
     files = {str(file.relative_to(task)): file for file in (task / PROJECT).rglob("*") if file.is_file()}
-    found = {name: words.search(name.encode() + b"\n" + file.read_bytes()) for name, file in files.items()}
-    return [f"{name} has the word {word[0].decode()}" for name, word in found.items() if word]
+    found = {name: words.search(f"{name} {_text_in(file)}") for name, file in files.items()}
+    return [f"{name} has the word {word[0]}" for name, word in found.items() if word]
+
+
+def _text_in(file: Path) -> str:
+    """As `strings` finds it: weights spell short words by chance."""
+    return b" ".join(re.findall(rb"[\s -~]{20,}", file.read_bytes())).decode()
 
 
 def _leave(project: Path) -> None:
