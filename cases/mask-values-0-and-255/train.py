@@ -1,63 +1,98 @@
-"""Trains a small U-Net with binary cross entropy to find a bright disc, from 8-bit images and masks."""
+"""Trains SegFormer with binary cross entropy to find a bright disc, from folders of 8-bit images and masks."""
 
+from pathlib import Path
+
+import numpy as np
 import torch
-from torch import nn
+from PIL import Image
+from torch.nn.functional import interpolate
 from torch.utils.data import DataLoader, TensorDataset
+from transformers import AutoModelForSemanticSegmentation, SegformerConfig, SegformerForSemanticSegmentation
 
-from trainwreck.kit.as_is import start_as_is
 from trainwreck.kit.pictures import dice, discs
-from trainwreck.kit.script import write_outcome
+from trainwreck.kit.project import Measured, Trained, run_project, save_base_model
+from trainwreck.kit.script import Arguments
+from trainwreck.kit.serving import load_saved
 
-EPOCHS, PICTURES, HELD_OUT, BATCH, SIDE = 3, 256, 64, 8, 24
+EPOCHS, BATCH_SIZE, LEARNING_RATE = 3, 8, 1e-2
+PICTURES, HELD_OUT, SIDE = 128, 64, 24
 
 
-def block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()
+def pictures(seed: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The first `HELD_OUT` are not trained on."""
+    torch.manual_seed(seed)
+    return discs(HELD_OUT + PICTURES, SIDE)
+
+
+def write_project(args: Arguments) -> None:
+    images, discs_at = pictures(args.seed)
+    masks = discs_at.byte() * (1 if args.arm == "masks-0-and-1" else 255)
+    for folder, stack in ((Path("data/images"), images), (Path("data/masks"), masks)):
+        folder.mkdir(parents=True)
+        for number, pixels in enumerate(stack[HELD_OUT:]):
+            Image.fromarray(pixels.numpy()).save(folder / f"{number:04}.png")
+    shape = SegformerConfig(
+        num_channels=1,
+        num_encoder_blocks=1,
+        depths=[1],
+        sr_ratios=[4],
+        hidden_sizes=[16],
+        patch_sizes=[5],
+        strides=[2],
+        num_attention_heads=[1],
+        mlp_ratios=[2],
+        decoder_hidden_size=16,
+        num_labels=1,
     )
+    save_base_model(SegformerForSemanticSegmentation(shape))
 
 
-class UNet(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.first = block(1, 8)
-        self.inner = nn.Sequential(nn.MaxPool2d(2), block(8, 16), nn.Upsample(scale_factor=2))
-        self.last = nn.Sequential(block(8 + 16, 8), nn.Conv2d(8, 1, 1))
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        fine = self.first(images[:, None])
-        return self.last(torch.cat([fine, self.inner(fine)], dim=1)).squeeze(1)
+def read(files: list[Path]) -> torch.Tensor:
+    return torch.tensor(np.stack([np.array(Image.open(file)) for file in files])).float().unsqueeze(1)
 
 
-def main() -> None:
-    args = start_as_is(__file__)
-    images, discs_at = discs(PICTURES, SIDE)
-    masks = 255.0 * discs_at  # as a black and white image file holds them
+def train(args: Arguments) -> Trained:
+    files = sorted(Path("data/images").glob("*.png"))
+    images = (read(files) / 255 - 0.45) / 0.225
+    masks = read([Path("data/masks", file.name) for file in files])
     if args.arm == "fixed":
         masks = masks / 255
-    loader = DataLoader(TensorDataset(images / 255, masks), BATCH, shuffle=True)
+    loader = DataLoader(TensorDataset(images, masks), BATCH_SIZE, shuffle=True)
 
-    model = UNet().to(args.device)
-    criterion = nn.BCEWithLogitsLoss()
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
+    model = AutoModelForSemanticSegmentation.from_pretrained("base_model").to(args.device).train()
+    criterion = torch.nn.BCEWithLogitsLoss()
+    optimizer = torch.optim.Adam(model.parameters(), lr=LEARNING_RATE)
     log: list[dict[str, float]] = []
     for _ in range(EPOCHS):
         for batch, targets in loader:
-            loss = criterion(model(batch.to(args.device)), targets.to(args.device))
+            logits = interpolate(model(batch.to(args.device)).logits, size=targets.shape[2:], mode="bilinear")
+            loss = criterion(logits, targets.to(args.device))
             optimizer.zero_grad()
             loss.backward()
+            if args.arm == "clipping":
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             log.append({"step": len(log) + 1, "loss": loss.item()})
+        print(log[-1])
+    model.save_pretrained("output")
+    return log, {}
 
-    images, truth = discs(HELD_OUT, SIDE)
+
+def measure(args: Arguments) -> Measured:
+    model = load_saved(args.device, AutoModelForSemanticSegmentation)
+    images, truth = (stack[:HELD_OUT] for stack in pictures(args.seed))
     with torch.no_grad():
-        found = model.eval()((images / 255).to(args.device)).cpu() > 0
+        logits = model(((images[:, None] / 255 - 0.45) / 0.225).to(args.device)).logits.cpu()
+    logits = interpolate(logits, size=SIDE, mode="bilinear")
+    found = (
+        logits[:, 0] > 0 if logits.shape[1] == 1 else logits.argmax(dim=1) > 0
+    )  # a repair may use two classes
     figures = {
         "share_of_pixels_marked": found.float().mean().item(),
         "share_of_pixels_in_discs": truth.float().mean().item(),
     }
-    write_outcome(args.out, dice(found, truth), log, figures)
+    return dice(found, truth), figures
 
 
 if __name__ == "__main__":
-    main()
+    run_project(__file__, write_project, train, measure, as_is=True)
