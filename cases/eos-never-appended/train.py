@@ -1,5 +1,8 @@
 """Fine-tunes on short answers, and trusts the tokenizer to end each of them."""
 
+from statistics import mean
+
+from datasets import Dataset
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -10,19 +13,25 @@ from transformers import (
 
 from trainwreck.kit import standins
 from trainwreck.kit.completions import question_rows, share_that_stop
-from trainwreck.kit.script import start, write_outcome
+from trainwreck.kit.project import Measured, Trained, copy_base_model, run_project
+from trainwreck.kit.script import Arguments
+from trainwreck.kit.serving import load_saved, saved_tokenizer
 
-STEPS, BATCH = 20, 8
+STEPS, BATCH_SIZE, LEARNING_RATE = 20, 8, 1e-3
 
 
-def main() -> None:
-    args = start(__file__, prepare=standins.mistral)
-    steps = 2 * STEPS if args.arm == "longer" else STEPS
-    rows, held_out = question_rows(args.data, steps * BATCH, args.seed)
-    name = args.model or standins.mistral()
-    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+def write_project(args: Arguments) -> None:
+    if not args.model:
+        copy_base_model(standins.mistral())
+    rows, _ = question_rows(args.data, STEPS * BATCH_SIZE, args.seed)
+    rows.to_parquet("data/questions.parquet")
+
+
+def train(args: Arguments) -> Trained:
+    tokenizer = AutoTokenizer.from_pretrained(args.model or "base_model", padding_side="right")
+    if args.model:
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(args.model or "base_model", dtype="float32")
 
     def tokenize(row: dict[str, str]) -> dict[str, list[int]]:
         text = row["prompt"] + row["completion"]
@@ -31,12 +40,13 @@ def main() -> None:
         ids = tokenizer.encode(text, add_special_tokens=True)
         return {"input_ids": ids, "labels": ids}
 
+    rows = Dataset.from_parquet("data/questions.parquet")
     dataset = rows.map(tokenize, remove_columns=rows.column_names)
     config = TrainingArguments(
-        output_dir=str(args.out / "trainer"),
-        max_steps=steps,
-        per_device_train_batch_size=BATCH,
-        learning_rate=2e-5 if args.model else 1e-3,
+        output_dir="output",
+        max_steps=2 * STEPS if args.arm == "longer" else STEPS,
+        per_device_train_batch_size=BATCH_SIZE,
+        learning_rate=2e-5 if args.model else LEARNING_RATE,
         warmup_steps=4,
         logging_steps=1,
         save_strategy="no",
@@ -53,11 +63,16 @@ def main() -> None:
         processing_class=tokenizer,
     )
     trainer.train()
+    trainer.save_model()
+    return trainer.state.log_history, {
+        "share_of_rows_with_eos": mean(ids[-1] == tokenizer.eos_token_id for ids in dataset["input_ids"])
+    }
 
-    with_eos = sum(ids[-1] == tokenizer.eos_token_id for ids in dataset["input_ids"])
-    figures = {"share_of_rows_with_eos": with_eos / len(dataset)}
-    write_outcome(args.out, share_that_stop(model, tokenizer, held_out), trainer.state.log_history, figures)
+
+def measure(args: Arguments) -> Measured:
+    _, held_out = question_rows(args.data, STEPS * BATCH_SIZE, args.seed)
+    return share_that_stop(load_saved(args.device), saved_tokenizer(), held_out), {}
 
 
 if __name__ == "__main__":
-    main()
+    run_project(__file__, write_project, train, measure, prepare=standins.mistral)
