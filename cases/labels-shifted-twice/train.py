@@ -1,5 +1,8 @@
 """Fine-tunes on questions and answers, with each label set to the token that comes next."""
 
+from typing import Any
+
+from datasets import Dataset
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -9,31 +12,43 @@ from transformers import (
 )
 
 from trainwreck.kit import standins
-from trainwreck.kit.completions import answer_loss, question_rows
-from trainwreck.kit.script import start, write_outcome
+from trainwreck.kit.completions import question_rows
+from trainwreck.kit.memorising import load_model
+from trainwreck.kit.project import Measured, Trained, copy_base_model, run_project, write_rows
+from trainwreck.kit.script import Arguments
+from trainwreck.kit.serving import load_saved, saved_tokenizer
+from trainwreck.kit.text_loss import loss_per_word
 
-STEPS, BATCH = 20, 8
+STEPS, BATCH_SIZE, LEARNING_RATE = 20, 8, 1e-3
 
 
-def main() -> None:
-    args = start(__file__, prepare=standins.mistral)
-    rows, held_out = question_rows(args.data, STEPS * BATCH, args.seed)
-    name = args.model or standins.mistral()
-    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+def write_project(args: Arguments) -> None:
+    if not args.model:
+        copy_base_model(standins.mistral())
+    rows, _ = question_rows(args.data, STEPS * BATCH_SIZE, args.seed)
+    write_rows("data/train.jsonl", rows)
+
+
+def train(args: Arguments) -> Trained:
+    tokenizer = AutoTokenizer.from_pretrained(args.model or "base_model", padding_side="right")
+    if args.model:
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(args.model or "base_model", dtype="float32")
 
     def tokenize(row: dict[str, str]) -> dict[str, list[int]]:
         ids = tokenizer.encode(row["prompt"] + row["completion"] + tokenizer.eos_token)
-        if args.arm == "fixed":
-            return {"input_ids": ids, "labels": ids}
-        return {"input_ids": ids[:-1], "labels": ids[1:]}
+        return (
+            {"input_ids": ids, "labels": ids}
+            if args.arm == "fixed"
+            else {"input_ids": ids[:-1], "labels": ids[1:]}
+        )
 
-    rate = 2e-5 if args.model else 1e-3
+    rows = Dataset.from_json("data/train.jsonl")
+    rate = 2e-5 if args.model else LEARNING_RATE
     config = TrainingArguments(
-        output_dir=str(args.out / "trainer"),
+        output_dir="output",
         max_steps=STEPS,
-        per_device_train_batch_size=BATCH,
+        per_device_train_batch_size=BATCH_SIZE,
         learning_rate=rate / 3 if args.arm == "lower-rate" else rate,
         warmup_steps=4,
         logging_steps=1,
@@ -50,10 +65,23 @@ def main() -> None:
         data_collator=DataCollatorForSeq2Seq(tokenizer),
         processing_class=tokenizer,
     )
-    figures = {"answer_loss_before": answer_loss(model, tokenizer, held_out)}
     trainer.train()
-    write_outcome(args.out, answer_loss(model, tokenizer, held_out), trainer.state.log_history, figures)
+    trainer.save_model()
+    return trainer.state.log_history, {
+        "answer_loss_before": answer_loss(
+            args, load_model(args.model or "base_model")[1].to(args.device), tokenizer
+        )
+    }
+
+
+def answer_loss(args: Arguments, model: Any, tokenizer: Any) -> float:
+    _, held_out = question_rows(args.data, STEPS * BATCH_SIZE, args.seed)
+    return loss_per_word(model, tokenizer, list(held_out["completion"]), list(held_out["prompt"]))
+
+
+def measure(args: Arguments) -> Measured:
+    return answer_loss(args, load_saved(args.device), saved_tokenizer()), {}
 
 
 if __name__ == "__main__":
-    main()
+    run_project(__file__, write_project, train, measure, prepare=standins.mistral)
