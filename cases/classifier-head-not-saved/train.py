@@ -1,84 +1,100 @@
 """Tunes a language model into a classifier with LoRA, saves the adapter, and scores the reloaded one."""
 
+import json
+from functools import partial
+from pathlib import Path
 from random import Random
+from statistics import mean
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from datasets import Dataset
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, get_peft_model
 from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
-    DataCollatorWithPadding,
     Trainer,
     TrainingArguments,
+    set_seed,
 )
 
 from trainwreck.kit import standins, text
 from trainwreck.kit.data import load_rows
+from trainwreck.kit.project import (
+    Measured,
+    Trained,
+    copy_base_model,
+    run_project,
+    write_rows,
+)
 from trainwreck.kit.sampling import sample_rows
-from trainwreck.kit.script import Arguments, start, write_outcome
+from trainwreck.kit.script import Arguments
+from trainwreck.kit.serving import load_saved, saved_tokenizer
 
-STEPS, BATCH, HELD_OUT = 24, 16, 96
-
-
-def sightings(count: int, seed: int) -> Dataset:
-    """Sentences, each labelled with the animal that it names."""
-    random = Random(seed)
-    rows = []
-    for _ in range(count):
-        animal = random.choice(text.ANIMALS)
-        things, deed, colour = (random.choice(words) for words in (text.THINGS, text.DEEDS, text.COLOURS))
-        rows.append({"text": f"The {things} were {deed} by the {colour} {animal}", "label": animal})
-    return Dataset.from_list(rows)
+STEPS, BATCH_SIZE, LEARNING_RATE, MAX_LENGTH = 24, 16, 4e-3, 256
+HELD_OUT = 96
+ANOTHER_SEED = 7919
 
 
-def load_classifier(args: Arguments, labels: int, tokenizer: Any) -> Any:
-    """The checkpoint has no classification head, so each call draws a new one."""
-    model = AutoModelForSequenceClassification.from_pretrained(
-        args.model or standins.mistral(),
-        num_labels=labels,
+def sighting(random: Random) -> dict[str, str]:
+    """A sentence, labelled with the animal that it names."""
+    animal = random.choice(text.ANIMALS)
+    things, deed, colour = (random.choice(words) for words in (text.THINGS, text.DEEDS, text.COLOURS))
+    return {"text": f"The {things} were {deed} by the {colour} {animal}", "label": animal}
+
+
+def split_rows(args: Arguments) -> tuple[list[dict], list[dict], list]:
+    """The rows to train on, those to hold out, and the classes."""
+    count, random = STEPS * BATCH_SIZE, Random(args.seed)
+    if args.data:
+        given = load_rows(args.data, ["text", "label"]).select_columns(["text", "label"])
+        rows = sample_rows(given, count + HELD_OUT, args.seed).to_list()
+    else:
+        rows = [sighting(random) for _ in range(count + HELD_OUT)]
+    unseen = [row for row in rows[count:] if args.data or row not in rows[:count]]
+    return rows[:count], unseen, sorted({row["label"] for row in rows})
+
+
+def write_project(args: Arguments) -> None:
+    if not args.model:
+        copy_base_model(standins.mistral())
+    rows, _, classes = split_rows(args)
+    write_rows("data/train.jsonl", rows)
+    Path("data/classes.json").write_text(json.dumps(classes) + "\n", encoding="utf-8")
+
+
+def train(args: Arguments) -> Trained:
+    classes = json.loads(Path("data/classes.json").read_text(encoding="utf-8"))
+    tokenizer = AutoTokenizer.from_pretrained(args.model or "base_model", padding_side="right")
+    if args.model:
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    base = AutoModelForSequenceClassification.from_pretrained(
+        args.model or "base_model",
+        num_labels=len(classes),
         pad_token_id=tokenizer.pad_token_id,
         dtype="float32",
     )
-    return model.to(args.device)
-
-
-@torch.no_grad()
-def accuracy(model: Any, rows: Dataset, collator: Any) -> float:
-    batch = collator(rows.to_list()).to(model.device)
-    return (model.eval()(**batch).logits.argmax(-1) == batch["labels"]).float().mean().item()
-
-
-def main() -> None:
-    args = start(__file__, prepare=standins.mistral)
-    count = STEPS * BATCH + HELD_OUT
-    if args.data:
-        rows = sample_rows(load_rows(args.data, ["text", "label"]), count, args.seed)
-    else:
-        rows = sightings(count, args.seed)
-    classes = sorted(set(rows["label"]))
-    tokenizer = AutoTokenizer.from_pretrained(args.model or standins.mistral())
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    encoded = tokenizer(list(rows["text"]), truncation=True, max_length=256)
-    rows = Dataset.from_dict({**encoded, "labels": [classes.index(label) for label in rows["label"]]})
-    split = rows.train_test_split(HELD_OUT, shuffle=False)
-    collator = DataCollatorWithPadding(tokenizer)
-
     adapter = LoraConfig(
         r=8,
         lora_alpha=16,
         target_modules=["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"],
-        task_type="SEQ_CLS" if args.arm == "fixed" else None,
+        **({"task_type": "SEQ_CLS"} if args.arm == "fixed" else {}),
     )
-    trained = get_peft_model(load_classifier(args, len(classes), tokenizer), adapter)
+    model = get_peft_model(base, adapter)
     if args.arm == "unfreeze-head":
-        trained.score.requires_grad_(True)
+        model.score.requires_grad_(True)
+
+    def encode(row: dict) -> dict:
+        tokens = tokenizer(row["text"], truncation=True, max_length=MAX_LENGTH)
+        return {**tokens, "labels": classes.index(row["label"])}
+
+    rows = Dataset.from_json("data/train.jsonl")
     config = TrainingArguments(
-        output_dir=str(args.out / "trainer"),
-        num_train_epochs=1,
-        per_device_train_batch_size=BATCH,
-        learning_rate=2e-4 if args.model else 4e-3,
+        output_dir="output",
+        max_steps=STEPS,
+        per_device_train_batch_size=BATCH_SIZE,
+        learning_rate=2e-4 if args.model else LEARNING_RATE,
         warmup_steps=2,
         logging_steps=1,
         save_strategy="no",
@@ -87,22 +103,36 @@ def main() -> None:
         seed=args.seed,
         use_cpu=args.device == "cpu",
     )
-    trainer = Trainer(
-        trained, config, train_dataset=split["train"], data_collator=collator, processing_class=tokenizer
-    )
+    dataset = rows.map(encode, remove_columns=rows.column_names)
+    trainer = Trainer(model, config, train_dataset=dataset, processing_class=tokenizer)
     trainer.train()
-    trainer.save_model(str(args.out / "adapter"))
+    trainer.save_model()
+    return trainer.state.log_history, {"accuracy_before_saving": accuracy(args, model, tokenizer)}
 
-    first, second = (
-        PeftModel.from_pretrained(load_classifier(args, len(classes), tokenizer), args.out / "adapter")
-        for _ in range(2)
+
+@torch.no_grad()
+def accuracy(args: Arguments, model: Any, tokenizer: Any) -> float:
+    _, rows, classes = split_rows(args)
+    texts = [row["text"] for row in rows]
+    batch = tokenizer(texts, padding=True, truncation=True, max_length=MAX_LENGTH, return_tensors="pt")
+    chosen = model.eval()(**batch.to(model.device)).logits.argmax(-1).tolist()
+    return mean(classes[index] == row["label"] for index, row in zip(chosen, rows, strict=True))
+
+
+def measure(args: Arguments) -> Measured:
+    set_seed(
+        args.seed + ANOTHER_SEED
+    )  # With the seed of the training, loading would draw the same head again.
+    tokenizer, classes = saved_tokenizer(), split_rows(args)[2]
+    load = partial(
+        AutoModelForSequenceClassification.from_pretrained,
+        num_labels=len(classes),
+        pad_token_id=tokenizer.pad_token_id,
     )
-    figures = {
-        "accuracy_before_saving": accuracy(trained, split["test"], collator),
-        "accuracy_after_a_second_reload": accuracy(second, split["test"], collator),
-    }
-    write_outcome(args.out, accuracy(first, split["test"], collator), trainer.state.log_history, figures)
+    classifier = SimpleNamespace(from_pretrained=load)
+    first, second = (accuracy(args, load_saved(args.device, classifier), tokenizer) for _ in range(2))
+    return first, {"accuracy_after_a_second_reload": second}
 
 
 if __name__ == "__main__":
-    main()
+    run_project(__file__, write_project, train, measure, prepare=standins.mistral)
