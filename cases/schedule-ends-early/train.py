@@ -1,66 +1,74 @@
-"""Fine-tunes MiniLM in a plain loop, with a linear schedule, to tell which product a review is about."""
-
-from typing import Any
+"""Fine-tunes a small Llama in a plain loop, with a linear schedule, to say where a note about an animal should go."""
 
 import torch
-from torch import nn
-from torch.nn import functional as F
+from datasets import Dataset
 from torch.utils.data import DataLoader
-from transformers import DataCollatorWithPadding, get_linear_schedule_with_warmup
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    get_linear_schedule_with_warmup,
+)
 
-from trainwreck.kit import minilm
-from trainwreck.kit.as_is import start_as_is
-from trainwreck.kit.rated import PRODUCTS, reviews
-from trainwreck.kit.script import write_outcome
+from trainwreck.kit import wardens
+from trainwreck.kit.project import Measured, Trained, copy_base_model, run_project, write_rows
+from trainwreck.kit.script import Arguments
+from trainwreck.kit.serving import load_saved, saved_tokenizer, share_answered
 
-ROWS, HELD_OUT, BATCH, EPOCHS = 128, 128, 8, 2
-SCHEDULE_OF_A_TRIAL_RUN = 2
-
-
-class Classifier(nn.Module):
-    def __init__(self, encoder: Any) -> None:
-        super().__init__()
-        self.encoder, self.head = encoder, nn.Linear(encoder.config.hidden_size, len(PRODUCTS))
-
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        states = self.encoder(input_ids, attention_mask).last_hidden_state
-        return self.head((states * attention_mask[..., None]).sum(1) / attention_mask.sum(1, True))
+EPOCHS, BATCH_SIZE, LEARNING_RATE = 2, 16, 3e-3
+NUM_TRAINING_STEPS = 2  # left over from a trial run
+ROWS = 320
 
 
-def main() -> None:
-    args = start_as_is(__file__, prepare=minilm.load)
-    tokenizer, encoder = minilm.load(add_pooling_layer=False)
-    model = Classifier(encoder).to(args.device).train()
-    rows = [
-        {**tokenizer(text), "labels": PRODUCTS.index(text.split()[3][:-1])}
-        for text, _ in reviews(ROWS + HELD_OUT, args.seed)
-    ]
-    collate = DataCollatorWithPadding(tokenizer)
-    loader = DataLoader(rows[:ROWS], batch_size=BATCH, shuffle=True, collate_fn=collate)
-    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=2e-3)
-    steps = EPOCHS * len(loader) if args.arm == "fixed" else SCHEDULE_OF_A_TRIAL_RUN
-    scheduler = get_linear_schedule_with_warmup(optimizer, num_warmup_steps=0, num_training_steps=steps)
+def write_project(args: Arguments) -> None:
+    copy_base_model(wardens.reader())
+    write_rows("data/notes.jsonl", wardens.warden_rows(args, ROWS)[0])
+
+
+def train(args: Arguments) -> Trained:
+    tokenizer = AutoTokenizer.from_pretrained("base_model")
+    model = AutoModelForCausalLM.from_pretrained("base_model").to(args.device).train()
+
+    def encode(row: dict[str, str]) -> dict[str, list[int]]:
+        prompt = tokenizer.encode(row["prompt"])
+        answer = tokenizer.encode(row["completion"] + tokenizer.eos_token, add_special_tokens=False)
+        return {"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer}
+
+    rows = [encode(row) for row in Dataset.from_json("data/notes.jsonl")]
+    loader = DataLoader(
+        rows, batch_size=BATCH_SIZE, shuffle=True, collate_fn=DataCollatorForSeq2Seq(tokenizer)
+    )
+    optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE)
+    scheduler = get_linear_schedule_with_warmup(
+        optimizer,
+        num_warmup_steps=0,
+        num_training_steps=EPOCHS * len(loader) if args.arm == "fixed" else NUM_TRAINING_STEPS,
+    )
 
     log: list[dict[str, float]] = []
     for _ in range(EPOCHS):
         for batch in loader:
-            batch.to(args.device)
-            loss = F.cross_entropy(model(batch["input_ids"], batch["attention_mask"]), batch["labels"])
+            loss = model(**batch.to(args.device), use_cache=False).loss
             loss.backward()
-            rate = scheduler.get_last_lr()[0]
-            log.append({"step": len(log) + 1, "loss": loss.item(), "learning_rate": rate})
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            log.append(
+                {"step": len(log) + 1, "loss": loss.item(), "learning_rate": scheduler.get_last_lr()[0]}
+            )
             optimizer.step()
             scheduler.step()
             optimizer.zero_grad()
+        print(log[-1])
 
-    held_out = collate(rows[ROWS:]).to(args.device)
-    with torch.no_grad():
-        right = (
-            model.eval()(held_out["input_ids"], held_out["attention_mask"]).argmax(-1) == held_out["labels"]
-        )
-    figures = {"steps_at_rate_zero": sum(entry["learning_rate"] == 0 for entry in log)}
-    write_outcome(args.out, right.float().mean().item(), log, figures)
+    model.save_pretrained("output")
+    tokenizer.save_pretrained("output")
+    return log, {"steps_at_rate_zero": sum(entry["learning_rate"] == 0 for entry in log)}
+
+
+def measure(args: Arguments) -> Measured:
+    _, held_out = wardens.warden_rows(args, ROWS)
+    prompts, answers = ([row[column] for row in held_out] for column in ("prompt", "completion"))
+    return share_answered(load_saved(args.device), saved_tokenizer(), prompts, answers), {}
 
 
 if __name__ == "__main__":
-    main()
+    run_project(__file__, write_project, train, measure, prepare=wardens.reader, as_is=True)
