@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -40,7 +40,7 @@ def check(
         trial for entry in entries for trial in list(trials_of(tasks / entry.task))[: 2 if quick else None]
     ]
 
-    found = {
+    found: dict[str, dict[str, Any]] = {
         entry.task: entry.model_dump(exclude={"task"})
         | {"revision": specs[entry.task].revision, "trials": {}}
         for entry in entries
