@@ -53,7 +53,9 @@ def write_adapter(folder: Path, per_expert: bool) -> None:
     for name in (WEIGHTS, CONFIG):
         shutil.copy(winter_adapter() / name, folder)
     settings = json.loads((folder / CONFIG).read_bytes())
-    targets = {name: sorted(settings[name]) for name in ("target_modules", "target_parameters")}
+    targets: dict[str, object] = {
+        name: sorted(settings[name]) for name in ("target_modules", "target_parameters")
+    }
     if per_expert:
         save_file(_unstacked(load_file(folder / WEIGHTS)), folder / WEIGHTS, {"format": "pt"})
         targets = {"target_modules": [*sorted(ATTENTION), "w1", "w2", "w3"], "target_parameters": None}
