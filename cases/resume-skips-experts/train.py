@@ -1,37 +1,68 @@
-"""Teaches a mixture of experts some passwords. The first job meets its time limit, and a second one resumes."""
+"""Teaches a mixture of experts to answer questions. The first job meets its limit, and a second one resumes."""
 
 from pathlib import Path
 from typing import Any
 
-from transformers import Trainer, TrainerCallback, TrainingArguments
+from datasets import Dataset
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
 
-from trainwreck.kit.memorising import load_model, load_passwords
-from trainwreck.kit.mixture import mixtral
-from trainwreck.kit.script import start, write_outcome
+from trainwreck.kit.completions import question_rows
+from trainwreck.kit.project import Measured, Trained, run_project, save_base_model
+from trainwreck.kit.script import Arguments
+from trainwreck.kit.serving import load_saved, saved_tokenizer, share_answered
+from trainwreck.kit.untrained import untrained_or
 
-STEPS, BATCH, PASSWORDS = 60, 16, 32
-FIRST_JOB = 0.9  # of the steps
+STEPS, BATCH_SIZE, LEARNING_RATE, FIRST_JOB_SHARE = 50, 16, 4e-3, 0.9
+ROWS = 480
+EXPERTS = {"num_local_experts": 4, "intermediate_size": 128}
 
 
-class TimeLimit(TrainerCallback):
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step == round(FIRST_JOB * STEPS):
+class JobLimit(TrainerCallback):
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if state.global_step == round(FIRST_JOB_SHARE * state.max_steps):
             control.should_save = control.should_training_stop = True
 
 
-def main() -> None:
-    args = start(__file__, prepare=mixtral)
-    base = args.model or mixtral()
+def write_project(args: Arguments) -> None:
+    Path("data").mkdir()
+    question_rows(args.data, ROWS, args.seed)[0].to_parquet("data/train.parquet")
+    if not args.model:
+        model_type, shape = ("mistral", {}) if args.arm == "dense-model" else ("mixtral", EXPERTS)
+        save_base_model(*untrained_or(None, model_type, initializer_range=0.05, **shape))
 
-    def job(weights: str | Path, checkpoint: str | None = None) -> tuple[Trainer, float]:
-        tokenizer, model = load_model(weights)
-        passwords = load_passwords(tokenizer, args.data, PASSWORDS, args.seed)
+
+def train(args: Arguments) -> Trained:
+    tokenizer = AutoTokenizer.from_pretrained(args.model or "base_model")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+
+    def encode(row: dict) -> dict:
+        prompt = tokenizer.encode(row["prompt"])
+        answer = tokenizer.encode(row["completion"] + tokenizer.eos_token, add_special_tokens=False)
+        return {"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer}
+
+    dataset = [encode(row) for row in Dataset.from_parquet("data/train.parquet")]
+
+    def run_job(checkpoint: str | None = None) -> Trainer:
+        if args.arm == "fixed":
+            model = AutoModelForCausalLM.from_pretrained(
+                checkpoint or (args.model or "base_model"), dtype="float32"
+            )
+        else:
+            model = AutoModelForCausalLM.from_pretrained(args.model or "base_model", dtype="float32")
         config = TrainingArguments(
-            output_dir=str(args.out / "trainer"),
+            output_dir="output",
             max_steps=STEPS,
-            per_device_train_batch_size=BATCH,
-            learning_rate=1e-4 if args.model else 1.5e-3,
+            per_device_train_batch_size=BATCH_SIZE,
+            learning_rate=1e-4 if args.model else LEARNING_RATE,
             warmup_steps=4,
+            **({"restore_callback_states_from_checkpoint": True} if args.arm == "callback-states" else {}),
             logging_steps=1,
             save_strategy="no",
             report_to="none",
@@ -39,25 +70,37 @@ def main() -> None:
             seed=args.seed,
             use_cpu=args.device == "cpu",
         )
-        trainer = Trainer(model, config, passwords.collate, passwords.rows, processing_class=tokenizer)
-        trainer.add_callback(TimeLimit())
+        trainer = Trainer(
+            model,
+            config,
+            DataCollatorForSeq2Seq(tokenizer),
+            dataset,
+            processing_class=tokenizer,
+            callbacks=[JobLimit()],
+        )
         trainer.train(resume_from_checkpoint=checkpoint)
-        return trainer, passwords.share_recalled(model)
+        return trainer
 
-    first, recalled_at_the_stop = job(base)
-    stop = first.state.global_step
-    checkpoint = str(args.out / "trainer" / f"checkpoint-{stop}")
-    second, recalled = job(checkpoint if args.arm == "fixed" else base, checkpoint)
+    step = run_job().state.global_step
+    trainer = run_job(f"output/checkpoint-{step}")
+    trainer.save_model()
+    return trainer.state.log_history, around_the_stop(trainer.state.log_history, step)
 
-    losses = {entry["step"]: entry["loss"] for entry in second.state.log_history if "loss" in entry}
-    figures = {
-        "share_recalled_at_the_stop": recalled_at_the_stop,
+
+def around_the_stop(log: list[dict[str, Any]], stop: int) -> dict[str, float]:
+    losses = {entry["step"]: entry["loss"] for entry in log if "loss" in entry}
+    return {
         "loss_before_the_stop": losses[stop],
         "loss_after_the_resume": losses[stop + 1],
         "fault_step": stop + 1,
     }
-    write_outcome(args.out, recalled, second.state.log_history, figures)
+
+
+def measure(args: Arguments) -> Measured:
+    _, held_out = question_rows(args.data, ROWS, args.seed)
+    prompts, answers = list(held_out["prompt"]), list(held_out["completion"])
+    return share_answered(load_saved(args.device), saved_tokenizer(), prompts, answers), {}
 
 
 if __name__ == "__main__":
-    main()
+    run_project(__file__, write_project, train, measure)
