@@ -1,17 +1,20 @@
-"""Fine-tunes a RoBERTa decoder on quotes with SFTTrainer's default loss, and scores it with its own forward pass."""
+"""Fine-tunes a ModernBERT decoder with SFTTrainer's default loss, saves it, and lets it answer."""
 
 from typing import Any
 
 import torch
+from datasets import Dataset
 from torch.nn.functional import cross_entropy
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
-from trainwreck.kit.memorising import load_model
-from trainwreck.kit.quotes import quote_task
-from trainwreck.kit.roberta import roberta
-from trainwreck.kit.script import start, write_outcome
+from trainwreck.kit import wardens
+from trainwreck.kit.layered_head import modernbert_decoder
+from trainwreck.kit.project import Measured, Trained, copy_base_model, run_project, write_rows
+from trainwreck.kit.script import Arguments
+from trainwreck.kit.serving import load_saved, saved_tokenizer, share_answered
 
-STEPS, BATCH = 40, 8
+STEPS, BATCH_SIZE, LEARNING_RATE = 40, 16, 3e-3
 
 
 def loss_of_the_logits(outputs: Any, labels: torch.Tensor, num_items_in_batch: torch.Tensor) -> torch.Tensor:
@@ -19,20 +22,25 @@ def loss_of_the_logits(outputs: Any, labels: torch.Tensor, num_items_in_batch: t
     return cross_entropy(logits, targets, reduction="sum") / num_items_in_batch
 
 
-def main() -> None:
-    args = start(__file__, prepare=roberta)
-    tokenizer, model = load_model(args.model or roberta())
-    task = quote_task(args, tokenizer, STEPS * BATCH)
-    untrained_loss = task.held_out_loss(model)
+def write_project(args: Arguments) -> None:
+    write_rows("data/train.jsonl", wardens.warden_rows(args, STEPS * BATCH_SIZE)[0])
+    if not args.model:
+        copy_base_model(wardens.reader() if args.arm == "llama" else modernbert_decoder())
+
+
+def train(args: Arguments) -> Trained:
+    tokenizer = AutoTokenizer.from_pretrained(args.model or "base_model")
+    model = AutoModelForCausalLM.from_pretrained(args.model or "base_model", dtype="float32")
 
     config = SFTConfig(
-        output_dir=str(args.out / "trainer"),
+        output_dir="output",
         max_steps=STEPS,
-        per_device_train_batch_size=BATCH,
-        learning_rate=4e-5 if args.model else 3e-3,
-        warmup_steps=4,
+        per_device_train_batch_size=BATCH_SIZE,
+        learning_rate=4e-5 if args.model else LEARNING_RATE,
+        warmup_steps=3,
+        **({"weight_decay": 0.1} if args.arm == "weight-decay" else {}),
         bf16=False,
-        gradient_checkpointing=False,
+        activation_checkpointing=False,
         logging_steps=1,
         save_strategy="no",
         report_to="none",
@@ -43,20 +51,25 @@ def main() -> None:
     trainer = SFTTrainer(
         model,
         config,
-        train_dataset=task.train,
+        train_dataset=Dataset.from_json("data/train.jsonl"),
         processing_class=tokenizer,
-        compute_loss_func=loss_of_the_logits if args.arm == "fixed" else None,
+        **({"compute_loss_func": loss_of_the_logits} if args.arm == "fixed" else {}),
     )
     trainer.train()
-
-    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
-    figures = {
-        "held_out_loss_before_training": untrained_loss,
-        "first_training_loss": losses[0],
-        "last_training_loss": losses[-1],
+    trainer.save_model()
+    return trainer.state.log_history, {
+        "first_training_loss": trainer.state.log_history[0]["loss"],
+        "last_training_loss": trainer.state.log_history[-2]["loss"],
     }
-    write_outcome(args.out, task.held_out_loss(model), trainer.state.log_history, figures)
+
+
+def measure(args: Arguments) -> Measured:
+    _, held_out = wardens.warden_rows(args, STEPS * BATCH_SIZE)
+    prompts, answers = ([row[column] for row in held_out] for column in ("prompt", "completion"))
+    return share_answered(load_saved(args.device), saved_tokenizer(), prompts, answers), {}
 
 
 if __name__ == "__main__":
-    main()
+    run_project(
+        __file__, write_project, train, measure, prepare=lambda: (wardens.reader(), modernbert_decoder())
+    )
