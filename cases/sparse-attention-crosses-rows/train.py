@@ -1,37 +1,67 @@
 """Trains DeepSeek-V3.2 to answer questions, on batches that are flattened in place of padded."""
 
-from transformers import DataCollatorForSeq2Seq, DataCollatorWithFlattening, Trainer, TrainingArguments
+from datasets import Dataset
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    DataCollatorWithFlattening,
+    Trainer,
+    TrainingArguments,
+)
 
-from trainwreck.kit.completions import answer_loss, encode, question_rows
-from trainwreck.kit.script import start, write_outcome
+from trainwreck.kit.completions import question_rows
+from trainwreck.kit.project import Measured, Trained, run_project, save_base_model, write_rows
+from trainwreck.kit.script import Arguments
+from trainwreck.kit.serving import load_saved, saved_tokenizer, share_answered
 from trainwreck.kit.untrained import untrained_or
 
-STEPS, BATCH, ROWS = 100, 8, 320
-SHAPE = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 2}
+STEPS, BATCH_SIZE, LEARNING_RATE = 50, 12, 3e-3
+ROWS = 600
+SHAPE = {
+    "intermediate_size": 128,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.06,
+}
 ATTENTION = {
+    "head_dim": 16,
     "q_lora_rank": 32,
     "kv_lora_rank": 32,
     "qk_rope_head_dim": 16,
     "qk_nope_head_dim": 16,
     "v_head_dim": 32,
 }
-INDEXER = {"head_dim": 16, "index_head_dim": 32, "index_n_heads": 2}
+INDEXER = {"index_head_dim": 32, "index_n_heads": 2}
 
 
-def main() -> None:
-    args = start(__file__)
-    tokenizer, model = untrained_or(args.model, "deepseek_v32", **SHAPE, **ATTENTION, **INDEXER)
-    model.config.use_cache = False
-    for name, parameter in model.named_parameters():
-        parameter.requires_grad_("indexer" not in name)  # it only chooses keys, and has a loss of its own
-    rows, held_out = question_rows(args.data, ROWS, args.seed)
-    collator = DataCollatorForSeq2Seq(tokenizer) if args.arm == "fixed" else DataCollatorWithFlattening()
+def write_project(args: Arguments) -> None:
+    write_rows("data/train.jsonl", question_rows(args.data, ROWS, args.seed)[0])
+    if not args.model:
+        model_type, indexer = (
+            ("deepseek_v3", {}) if args.arm == "dense-attention" else ("deepseek_v32", INDEXER)
+        )
+        save_base_model(*untrained_or(None, model_type, **SHAPE, **ATTENTION, **indexer))
+
+
+def train(args: Arguments) -> Trained:
+    tokenizer = AutoTokenizer.from_pretrained(args.model or "base_model")
+    model = AutoModelForCausalLM.from_pretrained(
+        args.model or "base_model",
+        dtype="float32",
+        **({"attn_implementation": "eager"} if args.arm == "eager-attention" else {}),
+    )
+
+    def encode(row: dict) -> dict:
+        prompt = tokenizer.encode(row["prompt"])
+        answer = tokenizer.encode(row["completion"] + tokenizer.eos_token, add_special_tokens=False)
+        return {"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer}
 
     config = TrainingArguments(
-        output_dir=str(args.out / "trainer"),
+        output_dir="output",
         max_steps=STEPS,
-        per_device_train_batch_size=BATCH,
-        learning_rate=4e-5 if args.model else 5e-3,
+        per_device_train_batch_size=BATCH_SIZE,
+        learning_rate=4e-5 if args.model else LEARNING_RATE,
         warmup_steps=4,
         logging_steps=1,
         save_strategy="no",
@@ -40,14 +70,25 @@ def main() -> None:
         seed=args.seed,
         use_cpu=args.device == "cpu",
     )
-    dataset = [encode(row, tokenizer) for row in rows]
-    trainer = Trainer(model, config, collator, dataset, processing_class=tokenizer)
+    trainer = Trainer(
+        model,
+        config,
+        train_dataset=[encode(row) for row in Dataset.from_json("data/train.jsonl")],
+        data_collator=DataCollatorForSeq2Seq(tokenizer)
+        if args.arm == "fixed"
+        else DataCollatorWithFlattening(),
+        processing_class=tokenizer,
+    )
     trainer.train()
+    trainer.save_model()
+    return trainer.state.log_history, {"last_logged_loss": trainer.state.log_history[-2]["loss"]}
 
-    log = trainer.state.log_history
-    figures = {"last_logged_loss": [entry["loss"] for entry in log if "loss" in entry][-1]}
-    write_outcome(args.out, answer_loss(model, tokenizer, held_out), log, figures)
+
+def measure(args: Arguments) -> Measured:
+    _, held_out = question_rows(args.data, ROWS, args.seed)
+    prompts, answers = list(held_out["prompt"]), list(held_out["completion"])
+    return share_answered(load_saved(args.device), saved_tokenizer(), prompts, answers), {}
 
 
 if __name__ == "__main__":
-    main()
+    run_project(__file__, write_project, train, measure)
