@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -39,6 +40,8 @@ def test_one_junk_row_that_the_mean_hides(tmp_path):
     assert (found.step, found.evidence["rows"]) == (7, [211])
     assert suspect_steps(run, 1) == [7]
     assert run.batches.samples(7)[0].text == junk(0) + "</s>"
+    # Among two tokens, these losses would be worse than a guess on every row, and then no row is to blame.
+    assert "outlier-samples" not in alarms(replace(run, settings={**run.settings, "vocab_size": 2}))
 
 
 def test_a_batch_with_no_label_under_a_log_that_says_zero(tmp_path):

@@ -7,8 +7,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from datasets import Dataset
-from transformers import DataCollatorForSeq2Seq, Trainer
+from transformers import BertConfig, BertForTokenClassification, DataCollatorForSeq2Seq, Trainer
 
 import trainwreck
 from recorder import tiny
@@ -64,6 +65,41 @@ def test_one_screen_shows_the_repeated_answer_and_the_setting(recorded):
     assert "neftune_noise_alpha=0.5" in ended.out and "adam_beta1" not in ended.out
     assert any(f"{prompt}[[" in ended.out for prompt in PROMPTS)
     assert "neftune_noise_alpha=0.5" in run_command("diagnose", recorded[0], "--markdown").out
+
+
+def test_the_summary_shows_what_the_checkpoint_brought_and_what_was_not_seen(recorded, tmp_path):
+    with watching(tmp_path):
+        model = tiny.causal()
+        model.generation_config.min_length = 56
+        model.gradient_checkpointing_enable()
+        tiny.trainer(model, max_steps=2).train()
+    shown = run_command("show", tmp_path).out
+    assert "generation_config.min_length=56" in shown and "generation_config.top_k" not in shown
+    assert "model.gradient_checkpointing=True" in shown and "checkpointing=False" not in shown
+    assert "no call of generate was recorded" in shown and "pairs --model" in shown
+    evaluated = run_command("show", recorded[0]).out
+    assert "no call of generate was recorded" not in evaluated
+    assert any(f"Its first tokens: {prompt.replace(' ', '| ')[:12]}" in evaluated for prompt in PROMPTS)
+    assert "min_length" in run_command("compare", recorded[0], tmp_path).out
+
+
+def test_the_summary_shows_pixels_and_a_taggers_labels(tmp_path):
+    with watching(tmp_path):
+        classifier = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(16, 2))
+        optimizer = torch.optim.SGD(classifier.parameters(), 0.1)
+        torch.nn.functional.cross_entropy(classifier(torch.ones(4, 1, 4, 4)), torch.arange(4) % 2).backward()
+        optimizer.step()
+
+        sizes = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+        tagger = BertForTokenClassification(BertConfig(**sizes, intermediate_size=8))
+        optimizer = torch.optim.SGD(tagger.parameters(), 0.1)
+        tagger(input_ids=torch.tensor([[3, 4, 5, 6]]), labels=torch.tensor([[-100, 0, 0, 1]])).loss.backward()
+        optimizer.step()
+    assert (
+        "shape [4, 1, 4, 4], mean 1.00, standard deviation 0" in run_command("show", tmp_path, "--run", 0).out
+    )
+    shown = run_command("show", tmp_path).out
+    assert "Labels in the first batch: 2 of class 0, 1 of class 1" in shown
 
 
 def test_the_tables_hold_what_the_model_was_given(recorded):

@@ -56,7 +56,7 @@ def _dropped_by_the_template(stage: Data) -> Fault | None:
         return None
     message = lines(
         f"The chat template leaves out {lost / words:.0%} of the words of the last answer, "
-        f"in {rows:,} of {stage.rows_in:,} chats.",
+        f"in {rows:,} of the {stage.rows_in:,} chats that were read.",
         "The model is never trained on them.",
     )
     fix = "Compare a row with apply_chat_template(row, tokenize=False), and use a template that keeps the answer."

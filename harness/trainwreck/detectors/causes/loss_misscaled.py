@@ -12,8 +12,9 @@ micro-batches and divides the gradients afterwards passes, unless clipping or a 
 
 **Fix.** Divide once. Trainer skips its own division for any model whose `forward` takes `**kwargs`, and expects the
 loss to be divided by `num_items_in_batch`. Where the head or your `compute_loss` ignores that, set
-`trainer.loss_is_scaled_for_ga = False`, or before transformers 5.19 `trainer.model_accepts_loss_kwargs = False`.
-`accelerator.backward` and DeepSpeed divide by themselves.
+`trainer.loss_is_scaled_for_ga = False`, or before transformers 5.19 `trainer.model_accepts_loss_kwargs = False`. That
+averages the micro-batches' means, and so weighs short samples more. `accelerator.backward` and DeepSpeed divide by
+themselves.
 """
 
 from collections import defaultdict
@@ -92,13 +93,12 @@ def _fix(run: Run, factor: float) -> str:
             "Remove your own division: Trainer, accelerator.backward and DeepSpeed already divide the loss."
         )
     if "trainer" in run.settings:
+        renamed = " (from transformers 5.19, loss_is_scaled_for_ga = False)" * (
+            run.settings["world_size"] == 1
+        )
         return (
-            "Divide the summed loss by num_items_in_batch, or set trainer.model_accepts_loss_kwargs = False"
-            + (
-                "."
-                if run.settings["world_size"] > 1
-                else " (from transformers 5.19, loss_is_scaled_for_ga = False)."
-            )
+            "Divide the summed loss by num_items_in_batch. Where every sample has equally many labels, it is enough "
+            f"to set trainer.model_accepts_loss_kwargs = False{renamed}."
         )
     return "Divide each micro-batch's loss by the number of accumulation steps before backward()."
 

@@ -50,6 +50,7 @@ DETECTOR = Detector(
     family="adapter",
     needs=(Merge,),
     at="merge",
+    follows=("adapter",),
     sure="at-the-end",
     warned="rounding errors|tie_word_embeddings",
 )

@@ -78,7 +78,8 @@ def _why_and_fix(given: PreferenceFigures, cut: float) -> tuple[str | None, str]
         )
     return (
         None,
-        "Test the reward function on real completions, and use prompts that the model solves some of the time.",
+        "Read some completions, and test the reward function on them. If they are all alike, look at the sampling "
+        "settings, also in the checkpoint's generation_config.json. Use prompts that the model sometimes solves.",
     )
 
 

@@ -1,11 +1,11 @@
 """# outlier-samples
 
-**What it checks.** No sample's loss per token lies far above that of the samples around it. Each document
-of a packed sequence is a sample, on whichever rank it ran. The distance is counted in the run's own spread
-between samples, and a short sample counts for less. The model must be seen to be well at the same time: on
-the step's other samples, or on the next steps. Where it is not, or has got worse, the data is not blamed.
-A sample that stands out less far is junk all the same if it has no easy tokens: nine in ten cost more than the
-median token nearby.
+**What it checks.** No sample's loss per token lies far above that of the samples around it. Each document of a packed
+sequence is a sample, on whichever rank it ran. The distance is counted in the run's own spread between samples, and a
+short sample counts for less. The model must be seen to be well at the same time: on the step's other samples, or on
+the next steps. Where it is not, does worse than a uniform guess, or has got worse, the data is not blamed. A sample
+that stands out less far is junk all the same if it has no easy tokens: nine in ten cost more than the median token
+nearby.
 
 **Why it hurts.** Rows such as encoded files, markup or text in the wrong encoding pull the weights hard in
 a useless direction, and inflate Adam's variance for many steps. The logged loss is a mean over tokens, ranks
@@ -19,6 +19,7 @@ does not judge classification or preference losses, where one hard example is or
 their kind. A lower rate and clipping shrink the update, and leave the rows in.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,6 +120,10 @@ def _outliers_at(run: Run, scores: Scores, place: int, read_tokens: bool) -> _Ou
         return None
     level = float(max(scores.usual[place], min(signs_of_health)))
     if level > WORSENED * max(float(scores.usual[: place + 1].min()), MIN_EXCESS):
+        return None
+    if level > math.log(
+        run.settings.get("vocab_size") or math.inf
+    ):  # it does worse than a guess on every row
         return None
     sigmas = scores.sigmas_above(samples, place, level)
     high = (sigmas >= LOOK_SIGMAS) & (samples["loss"] - level >= MIN_EXCESS) & long_enough

@@ -170,6 +170,8 @@ def _fix(found: Load) -> str:
         return "Load an adapter with PeftModel.from_pretrained or set_peft_model_state_dict."
     if found.loader == "state_dict" and not found.misnamed:
         return "Rename the keys. If save_pretrained wrote the file, load it with from_pretrained, which does that."
+    if found.loader == "pretrained":
+        return "Save from the unwrapped model, or rename the keys in the file: save_pretrained undoes a key_mapping."
     return (
         "Save from the unwrapped model, or rename the keys to match. Load with strict=True to be told of it."
     )

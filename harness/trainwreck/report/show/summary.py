@@ -3,8 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,17 +10,19 @@ import numpy as np
 from trainwreck.analysis.settings import settings_of
 from trainwreck.analysis.tables.database import Database
 from trainwreck.report.diagnosis_text import run_extent, run_name, verdict_sentence
+from trainwreck.report.show.sample import sample_lines
 from trainwreck.report.show.views import cell
 from trainwreck.report.text import counted, figure
+from trainwreck.run.measurements.context import LibraryWarning
 from trainwreck.run.measurements.dataset import DatasetCounts
-from trainwreck.run.model import LabelledRun, Run, Series
+from trainwreck.run.model import Run, Series
 from trainwreck.run.records.data import Data
-from trainwreck.run.samples import DamagedBatch
+from trainwreck.run.redaction import HIDDEN
 
 Summary = dict[str, list[str]]  # lines, by their heading
 
 MAX_BYTES = 3600  # which leaves room for the lines below it, within 4 KB
-CURVE_PARTS, MOST_FINDINGS, MOST_NAMES, MOST_STRETCHES = 6, 4, 3, 6
+CURVE_PARTS, MOST_FINDINGS, MOST_NAMES, MOST_GAPS = 6, 4, 3, 3
 _CURVES = ("loss", "eval_loss", "reward", "grad_norm", "learning_rate")
 _NO_SCORE = re.compile("^eval_loss$|runtime|per_second|_time$|num_tokens|entropy")
 _SHAPE = ("config.num_hidden_layers", "config.hidden_size", "vocab_size", "precision", "attention", "device")
@@ -33,6 +33,7 @@ _USUALLY_SET = re.compile(
 )
 _OF_NO_CONSEQUENCE = re.compile(
     r"disable_tqdm|log\w+|save_\w+|use_cpu|dataloader_pin_memory|peft_config\.peft_\w+"
+    r"|generation_config\.(bos_token_id|pad_token_id|use_cache|output_\w+)"
 )
 
 
@@ -51,6 +52,11 @@ def summarise(database: Database) -> Summary:
 
     about = cell(f"{run_name(diagnosis.run(number))}, {run_extent(diagnosis.run(number))}")
     others = [f"One of {len(diagnosis.runs)} runs: --run N shows another."] * (len(diagnosis.runs) > 1)
+    others += [
+        f"The loss of run {other}: {_course(loss)}"
+        for other in list(database.runs)[-MOST_NAMES - 1 :]
+        if other != number and len(loss := database.runs[other].run.curve("loss"))
+    ]
     findings = [
         f"{one.severity} {one.detector}: {cell(one.message.partition(chr(10))[0], 220)}"
         for one in diagnosis.findings[:MOST_FINDINGS]
@@ -63,9 +69,11 @@ def summarise(database: Database) -> Summary:
         "Curves": [
             f"{cell(name, 40)}: {_course(curve)}" for name, curve in _curves(run).items() if len(curve)
         ],
-        "Sample": list(_sample(labelled)),
+        "Sample": list(sample_lines(run)),
         "Weights": list(_weights(run, rows)),
+        "Warnings": list(_warnings(run)),
         "Findings": [*findings, *verdict],
+        "Not seen": list(_not_seen(run, settings, database)),
     }
     return _within_limit({heading: lines for heading, lines in summary.items() if lines})
 
@@ -111,9 +119,9 @@ def _model(settings: dict[str, Any], rows: Any) -> Iterator[str]:
 
 def _data(settings: dict[str, Any], rows: Any) -> Iterator[str]:
     train = "FROM samples WHERE run = ? AND phase = 'train'"
-    ((count, distinct, mean, longest, supervised, unlabelled, targets),) = rows(
+    ((count, distinct, mean, longest, supervised, most_labels, unlabelled, targets),) = rows(
         "SELECT count(*), count(DISTINCT row), avg(length), max(length), 1.0 * sum(supervised) / sum(length), "
-        f"sum(supervised = 0), count(target) {train}"
+        f"max(supervised), sum(supervised = 0), count(target) {train}"
     )
     if size := settings.get("data.rows"):
         yield f"The training set has {counted(size, 'row')}."
@@ -123,7 +131,7 @@ def _data(settings: dict[str, Any], rows: Any) -> Iterator[str]:
         f", from {counted(distinct, 'row')}." if distinct else "."
     )
     if longest:
-        share = f" {supervised:.0%} of the tokens are labels." if supervised is not None else ""
+        share = f" {supervised:.0%} of the tokens are labels." if most_labels not in (None, 1) else ""
         yield f"Length: {mean:.0f} tokens on average, and {longest:,} at most.{share}"
     if unlabelled:
         yield f"{counted(unlabelled, 'sample')} without any label."
@@ -178,6 +186,7 @@ def _settings(settings: dict[str, Any], rows: Any) -> Iterator[str]:
         for name, _, is_default in every
         if (is_default == 0 or (not has_arguments and _USUALLY_SET.fullmatch(name)))
         and not _OF_NO_CONSEQUENCE.fullmatch(name)
+        and (settings[name] or not name.endswith("_checkpointing"))  # the model may have it on all the same
     ]
     if shown:
         yield cell("Not the defaults: " * has_arguments + ", ".join(shown), 900)
@@ -197,24 +206,22 @@ def _course(curve: Series) -> str:
     return f"{text} (highest {figure(curve.values.max())}, at step {curve.steps[curve.values.argmax()]:,})"
 
 
-def _sample(labelled: LabelledRun) -> Iterator[str]:
-    batches = labelled.run.batches
-    for step in batches.steps()[:1]:
-        with suppress(DamagedBatch):
-            readable = [sample for sample in batches.samples(step) if sample.text]
-            for sample in readable[len(readable) // 2 :][:1]:
-                row = "" if sample.row is None else f", row {sample.row:,}"
-                yield f"Step {step:,}{row}. The loss is computed on what stands in [[ ]]."
-                parts = [
-                    (is_label, "".join(token.text for token in tokens))
-                    for is_label, tokens in groupby(sample.tokens, lambda token: token.supervised)
-                ]
-                marked = [
-                    f"[[{cell(text, 240)}]]" if is_label else cell(text, 240) for is_label, text in parts
-                ]
-                yield "".join(marked[:MOST_STRETCHES]) + " [...]" * (len(marked) > MOST_STRETCHES)
-                if sample.answers:
-                    yield ", ".join(f"{name}={cell(value)}" for name, value in sample.answers.items())
+def _warnings(run: Run) -> Iterator[str]:
+    """Of each, only the library's own words were kept. One that is mostly gaps, as a table is, says nothing."""
+    heard = dict.fromkeys(f"{one.library}: {one.message}" for one in run.events_of(LibraryWarning))
+    readable = [warning for warning in heard if HIDDEN not in warning and warning.count("...") <= MOST_GAPS]
+    yield from (cell(warning, 160) for warning in readable[:MOST_NAMES])
+
+
+def _not_seen(run: Run, settings: dict[str, Any], database: Database) -> Iterator[str]:
+    """What a recording of the training cannot show, however clean it is."""
+    if not run.ranks or not run.last_step:
+        return
+    has_eval_loss = any(len(one.run.curve("eval_loss")) for one in database.runs.values())
+    if not has_eval_loss and not database.query("SELECT 1 FROM batches WHERE phase != 'train'", limit=1).rows:
+        yield "Whether the model is any good: no evaluation and no call of generate was recorded."
+    if "config.num_hidden_layers" in settings or "generation_config.eos_token_id" in settings:
+        yield "Whether the libraries mishandle this architecture: trainwreck pairs --model NAME_OR_FOLDER"
 
 
 def _weights(run: Run, rows: Any) -> Iterator[str]:

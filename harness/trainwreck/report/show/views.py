@@ -13,6 +13,7 @@ from trainwreck.report.text import plain
 
 CURVE_POINTS = 20
 LONGEST_CELL = 120
+LONGEST_DETAIL = 60  # longer ones are packed tensors, for the detectors
 _UNLIMITED_WIDTH = 2000
 
 VIEWS = {
@@ -31,10 +32,14 @@ VIEWS = {
     "layers": """
         SELECT run, name, shape, max(dtype) AS dtype, max(trainable) AS trainable,
             max(grad_norm) AS largest_grad_norm, max(moved) AS moved
-        FROM tensors WHERE phase != 'eval' GROUP BY run, name ORDER BY run, min(rowid)""",
+        FROM tensors WHERE phase != 'eval' GROUP BY run, name ORDER BY run, max(trainable) DESC, min(rowid)""",
     "stages": "SELECT run, stage, rows_in, rows_out, file, line, details FROM stages WHERE rank = 0",
     "calls": "SELECT * FROM calls WHERE file IS NOT NULL",
-    "probes": "SELECT * FROM probes",
+    "probes": f"""
+        SELECT run, step, rank, probe, moved, noise, module,
+            (SELECT json_group_object(key, value) FROM json_each(details) WHERE length(value) < {LONGEST_DETAIL})
+            AS details
+        FROM probes""",
     "settings": "SELECT * FROM settings ORDER BY run, is_default IS NOT 0, is_default IS 1, name",
     "curves": f"""
         SELECT run, min(step) AS from_step, max(step) AS to_step, avg(loss) AS loss, max(loss) AS highest_loss,

@@ -1,4 +1,4 @@
-"""A Trainer's arguments and a model's configuration, for `trainwreck compare`."""
+"""A Trainer's arguments and a model's config and generation config."""
 
 import contextlib
 import re
@@ -38,14 +38,30 @@ class TransformersSetup(SetupObserver):
             values |= plain_values(
                 {name: own[name] for name in own if name not in _LEFT_OUT}, prefix, _CHOICES
             )
+        values |= _generation_settings(getattr(model, "generation_config", None))
+        values["model.gradient_checkpointing"] = any(
+            vars(part).get("gradient_checkpointing") is True for part in model.modules()
+        )
         return values | (_origin(config) if self.run.options.text else {})
 
     def defaults(self, model: torch.nn.Module) -> dict[str, Any]:
-        return defaults_of(self._arguments())
+        from transformers import GenerationConfig
+
+        of_the_model = {"model.gradient_checkpointing": False, **_generation_settings(GenerationConfig())}
+        return defaults_of(self._arguments()) | of_the_model
 
     def _arguments(self) -> Any:
         driver = self.run.driver
         return driver.arguments if isinstance(driver, TrainerDriver) else None
+
+
+def _generation_settings(config: object) -> dict[str, Any]:
+    """A checkpoint brings its own, which a sampler inherits and a save hands on. A list of ids may spell text."""
+    own = getattr(config, "__dict__", {})
+    kept = {
+        name: one for name, one in own.items() if name == "eos_token_id" or not isinstance(one, list | tuple)
+    }
+    return plain_values(kept, "generation_config.")
 
 
 def _origin(config: Any) -> dict[str, str]:
