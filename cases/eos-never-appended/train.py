@@ -1,5 +1,6 @@
 """Fine-tunes on short answers, and trusts the tokenizer to end each of them."""
 
+from pathlib import Path
 from statistics import mean
 
 from datasets import Dataset
@@ -21,6 +22,7 @@ STEPS, BATCH_SIZE, LEARNING_RATE = 20, 8, 1e-3
 
 
 def write_project(args: Arguments) -> None:
+    Path("data").mkdir()
     if not args.model:
         copy_base_model(standins.mistral())
     rows, _ = question_rows(args.data, STEPS * BATCH_SIZE, args.seed)

@@ -1,5 +1,7 @@
 """Fine-tunes Mistral on a few quotes."""
 
+from pathlib import Path
+
 from datasets import Dataset
 from transformers import (
     AutoConfig,
@@ -20,6 +22,7 @@ STEPS, BATCH_SIZE, LEARNING_RATE = 20, 8, 1e-4
 
 
 def write_project(args: Arguments) -> None:
+    Path("data").mkdir()
     copy_base_model(standins.mistral())
     Dataset.from_list(text.quotes(STEPS * BATCH_SIZE, args.seed)).to_csv("data/quotes.csv")
 

@@ -1,6 +1,7 @@
 """Trains a small BERT to name the animal of a story, with the weight decay of BERT's recipe."""
 
 from functools import cache
+from pathlib import Path
 from statistics import mean
 
 import torch
@@ -35,6 +36,7 @@ def animal_of(story: str) -> str:
 
 
 def write_project(args: Arguments) -> None:
+    Path("data").mkdir()
     tokenizer, names = healthy.prose_tokenizer(), dict(enumerate(text.ANIMALS))
     ids = {name: index for index, name in names.items()}
     save_base_model(healthy.small_config("bert", tokenizer, id2label=names, label2id=ids), tokenizer)
