@@ -1,6 +1,7 @@
 """Trains on a stream that is joined from three sources: questions, quotes and stories."""
 
 import math
+from contextlib import chdir
 from functools import cache
 from pathlib import Path
 from statistics import mean, median
@@ -32,6 +33,7 @@ from trainwreck.kit.text_loss import loss_per_word
 STEPS, BATCH_SIZE, LEARNING_RATE, MAX_LENGTH = 36, 8, 2e-3, 256
 HELD_OUT = 16
 WINDOW = 5  # a step is compared with this many before it
+STARTED_IN = Path.cwd()  # which the paths in --data are relative to
 
 
 @cache
@@ -42,10 +44,11 @@ def read_sources(data: str | None, seed: int) -> dict[str, list[str]]:
     names = data.split(",") if data else []
     count = math.ceil(STEPS * BATCH_SIZE / (len(names) or 3)) + HELD_OUT
     if names:
-        return {
-            f"source-{number:03}": list(prose_rows(name, count, seed)["text"])
-            for number, name in enumerate(names)
-        }
+        with chdir(STARTED_IN):
+            return {
+                f"source-{number:03}": list(prose_rows(name, count, seed)["text"])
+                for number, name in enumerate(names)
+            }
     return {
         "questions": [row["prompt"] + row["completion"] for row in question_rows(None, count, seed)[0]],
         "quotes": [f"Quote: {row['quote']}\nAuthor: {row['author']}" for row in text.quotes(count, seed)],
