@@ -11,7 +11,6 @@ import resource
 import runpy
 import signal
 import sys
-import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -36,7 +35,7 @@ def load_libraries(imports: Iterable[str]) -> None:
     for name in [name for name in os.environ if name.startswith(LAUNCHER_SETTINGS)]:
         del os.environ[name]
     os.environ.update(ALONE_AND_OFFLINE, CUDA_VISIBLE_DEVICES="")
-    with tempfile.TemporaryFile("w") as noise, _printing_to(noise.fileno()):
+    with _silenced(1), _silenced(2):
         for name in dict.fromkeys(imports):
             with suppress(Exception):  # the work that needs it fails with the reason in its own log
                 pkgutil.resolve_name(name)
@@ -139,14 +138,15 @@ def _become(work: Callable[[], object], folder: Path, log: Path) -> NoReturn:
 
 
 @contextmanager
-def _printing_to(descriptor: int) -> Iterator[None]:
+def _silenced(descriptor: int) -> Iterator[None]:
     """Some libraries print as they are imported, and standard output may have to hold JSON alone."""
     sys.stdout.flush()
-    kept = os.dup(1)
-    os.dup2(descriptor, 1)
+    kept = os.dup(descriptor)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), descriptor)
     try:
         yield
     finally:
         sys.stdout.flush()
-        os.dup2(kept, 1)
+        os.dup2(kept, descriptor)
         os.close(kept)
