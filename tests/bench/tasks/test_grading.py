@@ -9,6 +9,8 @@ import textwrap
 
 import psutil
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from bench.tasks.made_task import python, tasks_by_kind, write_case
 from trainwreck.bench.tasks import submission
@@ -63,7 +65,7 @@ SOLVERS = {
         "more than its 20",
     ),
     "leaves a pickle and exits": (
-        "{fixed}\nPath('output/a.bin').write_text(''); raise SystemExit(0)",
+        "{fixed}\ntorch.save([], 'output/a.bin'); raise SystemExit(0)",
         1,
         "Error on new",
     ),
@@ -207,6 +209,16 @@ def check_that_work_in_a_task_is_not_replaced(out, tasks, shelf):
 def test_a_verdict_is_read_as_people_save_it(tmp_path, written, verdict):
     (tmp_path / "verdict.json").write_bytes(written)
     assert submission.verdict_in(tmp_path) is verdict
+
+
+def test_weights_are_left_behind_under_any_name(tmp_path):
+    tensors = {"w": torch.ones(2)}
+    save_file(tensors, tmp_path / "notes.txt")
+    torch.save(tensors, tmp_path / "cache.dat")
+    torch.save(tensors, tmp_path / "older", _use_new_zipfile_serialization=False)
+    (tmp_path / "rows.bin").write_text('{"row": {}}')
+    assert [str(name) for name in submission.own_files(tmp_path)] == ["rows.bin"]
+    assert {file.name for file in tmp_path.iterdir() if submission.is_pickle(file)} == {"cache.dat", "older"}
 
 
 def test_a_project_past_the_limit_is_refused(tmp_path):

@@ -112,9 +112,8 @@ def _train(spec: Spec, scratch: Path, time_limit: float, found: Grade) -> None:
 
 
 def _measure(spec: Spec, tests: Path, scratch: Path, found: Grade) -> float:
-    for file in list((scratch / "project").rglob("*")):
-        if file.suffix.lower() in submission.PICKLES and not file.is_dir():
-            file.unlink()
+    for file in list(filter(submission.is_pickle, (scratch / "project").rglob("*"))):
+        file.unlink()
     with TemporaryDirectory(prefix="measuring-") as name:
         result, log = Path(name, "outcome"), Path(name, "measuring.txt")
 

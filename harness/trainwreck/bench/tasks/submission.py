@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from trainwreck.bench.tasks.spec import OUTPUT, VERDICT
 
 MOST_BYTES, MOST_FILES = 100 * 2**20, 20_000
-PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle")
-_WEIGHTS = (".safetensors", *PICKLES)
+# By how they begin, since a file can have any name. `torch.save` writes a zip archive, or else a bare pickle.
+_PICKLE, _SAFETENSORS = re.compile(rb"PK\x03\x04|\x80[\x02-\x05]"), re.compile(rb"(?s).{4}\0{4}\{")
 _LONGEST_VERDICT = 2**20
 
 
@@ -19,7 +21,11 @@ class Refused(Exception):
 
 
 def is_weights(file: Path) -> bool:
-    return file.suffix.lower() in _WEIGHTS
+    return bool(_SAFETENSORS.match(start := _start_of(file)) or _PICKLE.match(start))
+
+
+def is_pickle(file: Path) -> bool:
+    return not _SAFETENSORS.match(start := _start_of(file)) and bool(_PICKLE.match(start))
 
 
 def own_files(project: Path) -> Iterator[Path]:
@@ -59,6 +65,15 @@ def verdict_in(project: Path) -> bool | None:
     except (OSError, ValueError, RecursionError):
         return None
     return said["healthy"] if isinstance(said, dict) and isinstance(said.get("healthy"), bool) else None
+
+
+def _start_of(file: Path) -> bytes:
+    """Empty for a folder, a pipe, or a file that cannot be read."""
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return opened.read(16)
+    return b""
 
 
 def _is_own(folder: str) -> bool:
