@@ -245,7 +245,7 @@ ATTRIBUTES = {
         _attn_implementation is_encoder_decoder model_type text_config vocab_size
     """,
     "transformers:PreTrainedTokenizerFast": "add_bos_token added_tokens_decoder backend_tokenizer get_vocab",
-    "transformers:PreTrainedTokenizerBase": "all_special_ids chat_template eos_token",
+    "transformers:PreTrainedTokenizerBase": "all_special_ids chat_template eos_token tokenize",
     "transformers:BatchEncoding": "encodings",
     "transformers:BertConfig": "id2label is_decoder tie_word_embeddings",
     "transformers:WhisperConfig": "decoder_start_token_id",
