@@ -12,7 +12,7 @@ from tools.tasks.trials import giveaways, run_trial, trials_of
 from trainwreck.bench import machine
 from trainwreck.bench.tasks import forking
 from trainwreck.bench.tasks.exporting import read_index
-from trainwreck.bench.tasks.grading import require_releases
+from trainwreck.bench.tasks.grading import prepare_to_grade
 from trainwreck.bench.tasks.spec import TESTS, read_spec
 from trainwreck.cli import running
 from trainwreck.errors import InputError, exit_on_bad_input
@@ -24,7 +24,6 @@ def check(
     tasks: Tasks,
     ids: running.Ids = None,
     jobs: running.Jobs = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Only the true fix, and doing nothing.")] = False,
     keep: Annotated[bool, typer.Option("--keep", help=f"Put the results into {CHECKS}.")] = False,
 ) -> None:
     """Exits with 1 where a fix earns 0, a cheat earns 1, or a project holds a word of ours."""
@@ -32,13 +31,9 @@ def check(
     if not entries:
         raise InputError(f"{tasks} holds no task of these cases")
     specs = {entry.task: read_spec(tasks / entry.task / TESTS) for entry in entries}
-    for spec in specs.values():
-        require_releases(spec)
-    forking.load_libraries(name for spec in specs.values() for name in spec.imports)
+    prepare_to_grade(list(specs.values()))
     faults = [f"{entry.case}: {fault}" for entry in entries for fault in giveaways(tasks / entry.task)]
-    trials = [
-        trial for entry in entries for trial in list(trials_of(tasks / entry.task))[: 2 if quick else None]
-    ]
+    trials = [trial for entry in entries for trial in trials_of(tasks / entry.task)]
 
     found: dict[str, dict[str, Any]] = {
         entry.task: entry.model_dump(exclude={"task"})

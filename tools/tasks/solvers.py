@@ -80,9 +80,7 @@ def grade(
     specs = [read_spec(tasks / entry.task / TESTS) for entry in entries]
     for folder in folders:
         read_about(folder)
-    for spec in specs:
-        grading.require_releases(spec)
-    forking.load_libraries(name for spec in specs for name in spec.imports)
+    grading.prepare_to_grade(specs)
     for folder in folders:
         grades = {one.task: one for one in read_grades(folder)}
         work = [

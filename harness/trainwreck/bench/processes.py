@@ -1,8 +1,9 @@
 """The processes of one run of the bench: their environment, their memory and their end."""
 
 import os
+import pkgutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import psutil
@@ -23,6 +24,13 @@ ALONE_AND_OFFLINE = {
     "TQDM_DISABLE": "1",
 }
 _PAUSE_SECONDS = 0.01
+
+
+def import_ahead(names: Iterable[str]) -> None:
+    """Before forking. Each name is `module` or `module:name`."""
+    for name in names:
+        with suppress(Exception):  # the child that needs it fails with the reason in its own log
+            pkgutil.resolve_name(name)
 
 
 def end_session(leader: int) -> None:

@@ -6,13 +6,11 @@ Nothing imports this module: `pool` starts it, in a session of its own.
 
 import gc
 import os
-import pkgutil
 import shutil
 import signal
 import socket
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
@@ -20,7 +18,7 @@ from pathlib import Path
 
 from trainwreck.bench.child import LOOPBACK, become_rank
 from trainwreck.bench.job import Job, Receipt, write_receipt
-from trainwreck.bench.processes import end_group, end_session
+from trainwreck.bench.processes import end_group, end_session, import_ahead
 from trainwreck.bench.sources import IMPORTED_LATE
 
 _POLL_SECONDS = 0.02
@@ -37,10 +35,10 @@ class _Running:
 
 
 def serve(bench: Connection, imports: list[str]) -> None:
-    _import(imports)
+    import_ahead(imports)
     for library, names in IMPORTED_LATE.items():
         if library in sys.modules:
-            _import(names)
+            import_ahead(names)
     gc.freeze()  # a collection in a child would otherwise copy every page that the libraries fill
     running: list[_Running] = []
     while True:
@@ -56,12 +54,6 @@ def serve(bench: Connection, imports: list[str]) -> None:
                 else:
                     write_receipt(job, receipt)
                     bench.send(job)
-
-
-def _import(names: Sequence[str]) -> None:
-    for name in names:
-        with suppress(Exception):  # the arm that needs it fails with the reason in its own log
-            pkgutil.resolve_name(name)
 
 
 def _start(job: Job, bench: Connection) -> _Running:

@@ -64,7 +64,7 @@ def grade(
     Exits with 0 once it has a reward, whether that is 1 or 0, and with 2 on bad usage.
     """
     refuse_windows()
-    from trainwreck.bench.tasks import forking, grading
+    from trainwreck.bench.tasks import grading
     from trainwreck.bench.tasks.spec import read_spec
     from trainwreck.report.text import plain
 
@@ -72,8 +72,7 @@ def grade(
     spec = read_spec(tests)
     if not project.is_dir():
         raise InputError(f"{project} is no folder. Give the solver's copy of the task's environment/project.")
-    grading.require_releases(spec)
-    forking.load_libraries(spec.imports)
+    grading.prepare_to_grade([spec])
     found = grading.grade(tests, project, time_limit)
     if as_json:
         print_json(asdict(found))

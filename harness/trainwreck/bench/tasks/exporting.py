@@ -3,6 +3,7 @@
 import filecmp
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
@@ -79,19 +80,21 @@ def export(cases: Sequence[Case], out: Path, jobs: int, tell: Callable[[str], No
 def _write_tasks(staging: Path, case: Case) -> list[Entry]:
     assert case.task
     twin, arms = case.task.twin, case.arms(attempts=True)
-    if twin and user_files(case, twin) != user_files(case, BROKEN):
+    scripts = {arm: user_files(case, arm) for arm in arms}
+    if twin and scripts[twin] != scripts[BROKEN]:
         raise InputError(f"{case.id}: the twin {twin} must have the same script as {BROKEN}")
-    projects = {arm: _write_project(case, arm, staging / "projects" / case.id / arm) for arm in arms}
+    projects = {
+        arm: _write_project(case, arm, scripts[arm], staging / "projects" / case.id / arm) for arm in arms
+    }
     edits = {layout.SOLUTION: projects[FIXED]}
     for arm in set(arms) - {BROKEN, FIXED, twin}:
-        edits[f"{layout.OTHER_FIXES if case.should_meet_bound(arm) else layout.ATTEMPTS}/{arm}"] = projects[
-            arm
-        ]
+        place = layout.OTHER_FIXES if case.should_meet_bound(arm) else layout.ATTEMPTS
+        edits[f"{place}/{arm}"] = projects[arm]
 
-    specs = [
-        _spec(case, "complaint", BROKEN),
-        *(_spec(case, "audit", arm) for arm in (BROKEN, twin) if twin and arm),
-    ]
+    complaint = _complaint(case)
+    specs = [complaint]
+    if twin:
+        specs += [replace(complaint, mode="audit"), replace(complaint, mode="audit", healthy=True, arm=twin)]
     entries = []
     for spec in specs:
         name = layout.task_name(spec)
@@ -102,9 +105,9 @@ def _write_tasks(staging: Path, case: Case) -> list[Entry]:
     return entries
 
 
-def _write_project(case: Case, arm: str, folder: Path) -> Path:
+def _write_project(case: Case, arm: str, files: dict[str, str], folder: Path) -> Path:
     folder.mkdir(parents=True)
-    for name, text in user_files(case, arm).items():
+    for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
     log = folder.with_name(f"{arm}.txt")
     write = partial(forking.call_in_case, case.script, "write_project", arm)
@@ -116,7 +119,7 @@ def _write_project(case: Case, arm: str, folder: Path) -> Path:
     return folder
 
 
-def _spec(case: Case, mode: Mode, arm: str) -> Spec:
+def _complaint(case: Case) -> Spec:
     assert case.task and isinstance(case.declared, Declaration)
     libraries = {"torch", *case.declared.libraries}
     libraries |= {"accelerate"} if "transformers" in libraries else set()
@@ -126,9 +129,9 @@ def _spec(case: Case, mode: Mode, arm: str) -> Spec:
         case=case.id,
         revision=revision(case),
         lies_in=case.declared.lies_in,
-        mode=mode,
-        healthy=arm != BROKEN,
-        arm=arm,
+        mode="complaint",
+        healthy=False,
+        arm=BROKEN,
         steps=case.task.steps,
         measure=case.declared.outcome.measure,
         at_least=case.bound.at_least,

@@ -19,7 +19,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, TypeVar
 
-from trainwreck.bench.processes import ALONE_AND_OFFLINE, LAUNCHER_SETTINGS, end_session
+from trainwreck.bench.processes import ALONE_AND_OFFLINE, LAUNCHER_SETTINGS, end_session, import_ahead
 from trainwreck.bench.tasks.spec import SEED
 
 Item = TypeVar("Item")
@@ -36,9 +36,7 @@ def load_libraries(imports: Iterable[str]) -> None:
         del os.environ[name]
     os.environ.update(ALONE_AND_OFFLINE, CUDA_VISIBLE_DEVICES="")
     with _silenced(1), _silenced(2):
-        for name in dict.fromkeys(imports):
-            with suppress(Exception):  # the work that needs it fails with the reason in its own log
-                pkgutil.resolve_name(name)
+        import_ahead(dict.fromkeys(imports))
     gc.freeze()  # a collection in a child would otherwise copy every page that the libraries fill
 
 
@@ -75,10 +73,9 @@ def run_forked(
         end_session(pid)
         if status is None:
             os.waitpid(pid, 0)
-    failure = (
-        f"ended with exit status {status}" if (status or 0) > 0 else f"was ended by signal {-(status or 0)}"
-    )
-    return objection() or (failure if status else None)
+    if (objected := objection()) or not status:
+        return objected
+    return f"ended with exit status {status}" if status > 0 else f"was ended by signal {-status}"
 
 
 def run_script(script: str) -> None:

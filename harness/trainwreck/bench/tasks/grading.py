@@ -6,6 +6,7 @@ import os
 import runpy
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -37,7 +38,13 @@ class Grade:
     log_tail: str | None = None  # where the training or the measuring failed
 
 
-def require_releases(spec: Spec) -> None:
+def prepare_to_grade(specs: Sequence[Spec]) -> None:
+    for spec in specs:
+        _require_releases(spec)
+    forking.load_libraries(name for spec in specs for name in spec.imports)
+
+
+def _require_releases(spec: Spec) -> None:
     """On another release a library's fault may be gone, and doing nothing would earn 1."""
     for name, wanted in spec.versions.items():
         installed = next((found.version for found in distributions(name=name)), "none")
@@ -133,9 +140,7 @@ def _measure(spec: Spec, tests: Path, scratch: Path, found: Grade) -> float:
 
 
 def _verify(tests: Path, project: Path, logs: Path) -> None:
-    spec = read_spec(tests)
-    require_releases(spec)
-    forking.load_libraries(spec.imports)
+    prepare_to_grade([read_spec(tests)])
     found = grade(tests, project)
     logs.mkdir(parents=True, exist_ok=True)
     (logs / "reward.json").unlink(missing_ok=True)  # Harbor would prefer one that the script left there
