@@ -12,7 +12,8 @@ from torch.nn import functional
 import trainwreck
 from detectors.causes.parts import batches, evaluate, folds, mlp, pictures, points, train
 from trainwreck.detectors.base import NotChecked
-from trainwreck.detectors.causes import data_never_seen, no_reward_variance
+from trainwreck.detectors.causes.distributed import data_never_seen
+from trainwreck.detectors.causes.preference import no_reward_variance
 from trainwreck.detectors.judge import judge
 from trainwreck.run.measurements.data import Loader
 from trainwreck.run.measurements.update import PreferenceFigures

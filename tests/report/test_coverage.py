@@ -11,9 +11,8 @@ from report.made_runs import falling_loss, finding, recorded_run
 from trainwreck.analysis.diagnosis import diagnose_runs, finding_json, read_runs
 from trainwreck.bench.our_tool import opinion_of
 from trainwreck.detectors import DETECTORS
-from trainwreck.detectors.base import Detector, Location
+from trainwreck.detectors.base import Detector, Location, Undeclared
 from trainwreck.detectors.judge import STRICT, judge
-from trainwreck.detectors.needs import Undeclared
 from trainwreck.report.findings import finding_text
 from trainwreck.report.page.document import render_page
 from trainwreck.run import format

@@ -8,7 +8,7 @@ from trainwreck.detectors.saved import SAVED
 from trainwreck.detectors.symptoms import MEASURED_SYMPTOMS, SYMPTOMS
 from trainwreck.errors import InputError
 
-DETECTORS = (*CAUSES, *SYMPTOMS, *MEASURED_SYMPTOMS, stall.DETECTOR, unfinished.DETECTOR)  # of runs
+DETECTORS = (*CAUSES, *SYMPTOMS, *MEASURED_SYMPTOMS, stall.check, unfinished.check)  # of runs
 EVERY_DETECTOR = (*DETECTORS, *SAVED)
 
 

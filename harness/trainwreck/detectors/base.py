@@ -1,30 +1,38 @@
-"""What a detector is, and what it reports."""
+"""What a detector is, what it is given, and what it reports."""
 
+import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass, field, fields
+from importlib import import_module
+from typing import Any, Literal, NoReturn, get_args
 
-from trainwreck.run.model import Run
+from trainwreck.run.model import E, Run
 from trainwreck.run.records.base import Record
+from trainwreck.run.records.progress import KeptBatch, Log, Step
+from trainwreck.run.records.settings import Settings
 
 Severity = Literal["error", "warning", "note"]
 Kind = Literal["symptom", "cause"]
+# Of two faults at one step, that of the earlier family is given first, since the other may follow from it.
 Family = Literal[
+    "adapter",
+    "checkpoint",
     "data",
-    "labels",
     "tokenizer",
+    "labels",
     "packing",
     "attention",
     "precision",
+    "preference",
     "loss",
     "gradient",
     "optimizer",
-    "adapter",
     "distributed",
-    "checkpoint",
     "evaluation",
-    "preference",
 ]
+Needs = tuple[type[Record], ...]
+
+_ATTRIBUTES: dict[type[Record], str] = {Settings: "settings", Log: "logged", KeptBatch: "batches"}
 
 
 class NotChecked(Exception):
@@ -37,6 +45,58 @@ class NotChecked(Exception):
 
 class NotApplicable(NotChecked):
     """There was nothing to check: the run has no adapter, say, or only one rank."""
+
+
+class Undeclared(Exception):
+    """A detector read evidence that is not in its `needs`."""
+
+
+@dataclass(frozen=True)
+class _Hidden:
+    kind: type[Record]
+
+    def refuse(self, *_: Any) -> NoReturn:
+        raise Undeclared(f"{self.kind.__name__} is not in the detector's `needs`")
+
+    __getattr__ = __getitem__ = __contains__ = __iter__ = __len__ = refuse
+
+
+@dataclass(frozen=True, eq=False)
+class RunView(Run):
+    """A run as one detector may see it."""
+
+    needs: Needs = ()
+
+    @classmethod
+    def of(cls, run: Run, needs: Needs) -> "RunView":
+        shown: dict[str, Any] = {field.name: getattr(run, field.name) for field in fields(Run)}
+        shown |= {name: _Hidden(kind) for kind, name in _ATTRIBUTES.items() if kind not in needs}
+        return cls(**shown, needs=needs)
+
+    def events_of(self, kind: type[E]) -> list[E]:
+        if kind not in self.needs:
+            _Hidden(kind).refuse()
+        return super().events_of(kind)
+
+    def require(self, kind: type[E], otherwise: str) -> list[E]:
+        """The events of a kind that the recorder writes wherever their subject is present."""
+        if events := self.events_of(kind):
+            return events
+        raise NotApplicable(otherwise)
+
+    def first(self, kind: type[E], otherwise: str) -> E:
+        return self.require(kind, otherwise)[0]
+
+    def on_first_rank(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events_of(kind) if event.rank == self.ranks[0].rank]
+
+    @property
+    def first_step(self) -> int:
+        return self.settings.get("first_step", 1)
+
+    @property
+    def finished(self) -> bool:
+        return self.ranks[0].ending.how == "finished"
 
 
 @dataclass(frozen=True)
@@ -57,12 +117,20 @@ class Fault:
     message: str
     fix: str
     step: int | None = None
-    rank: int | None = None
     evidence: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    rank: int | None = None
     location: Location | None = None
     setting: str | None = None  # the name of the argument to change
     at: str = ""  # in place of the detector's own `at`
     family: Family | None = None  # in place of the detector's own, for the reader
+
+
+def lines(*sentences: str | None) -> str:
+    return "\n".join(filter(None, sentences))
+
+
+Check = Callable[[RunView], Fault | None]
 
 
 @dataclass(frozen=True)
@@ -78,10 +146,10 @@ class Detector:
     """
 
     name: str
-    check: Callable[[Run], Fault | None]
+    check: Check
     page: str
     family: Family | None = None
-    needs: tuple[type[Record], ...] = ()
+    needs: Needs = ()
     parts: tuple[str, ...] = ()
     at: str = ""
     warned: str | None = None
@@ -94,3 +162,26 @@ class Detector:
     @property
     def kind(self) -> Kind:
         return "cause" if self.family else "symptom"
+
+    def __call__(self, run: Run) -> Fault | None:
+        return self.check(RunView.of(run, self.needs))
+
+
+def detector(*needs: type[Record], needs_step: bool = True, **options: Any) -> Callable[[Check], Detector]:
+    """Makes a Detector of a file's `check`. The file gives its name, the docstring its page, the folder its family."""
+
+    def declare(check: Check) -> Detector:
+        *_, folder, file = check.__module__.split(".")
+        name = (f"saved_{file}" if folder == "saved" else file).replace("_", "-")
+        if folder in get_args(Family):
+            options["family"] = folder
+        page = sys.modules[check.__module__].__doc__ or ""
+        return Detector(name, check, page, needs=(Step, *needs) if needs_step else needs, **options)
+
+    return declare
+
+
+def detectors_in(package: str, *files: str) -> tuple[Detector, ...]:
+    """Those of the files that have a `check`, in the order given."""
+    modules = [import_module(f"{package}.{file}") for file in files]
+    return tuple(module.check for module in modules if hasattr(module, "check"))

@@ -2,10 +2,8 @@
 
 import math
 
-from trainwreck.detectors.base import NotApplicable
-from trainwreck.detectors.evidence import events_about
+from trainwreck.detectors.base import NotApplicable, RunView
 from trainwreck.run.measurements.dataset import DatasetCounts
-from trainwreck.run.model import Run
 
 FEWEST_ROWS = 24
 SIGMAS = 2
@@ -16,10 +14,10 @@ _SCOPES = {
 }
 
 
-def latest_counts(run: Run) -> DatasetCounts:
+def latest_counts(run: RunView) -> DatasetCounts:
     if run.settings.get("objective"):
         raise NotApplicable("The answers are sampled or compared, and not learned as they stand.")
-    counts = events_about(run, DatasetCounts, "No language model was seen to train on token labels.")[-1]
+    counts = run.require(DatasetCounts, "No language model was seen to train on token labels.")[-1]
     if counts.rows < FEWEST_ROWS:
         raise NotApplicable(f"{counts.rows} different rows are too few to judge a data set by.")
     if 2 * counts.with_prompt < counts.rows - counts.without_labels:

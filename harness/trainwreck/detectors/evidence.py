@@ -6,46 +6,39 @@ from typing import Any, get_args
 
 import numpy as np
 
-from trainwreck.detectors.base import NotApplicable, NotChecked
+from trainwreck.detectors.base import NotApplicable, NotChecked, RunView
 from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.detectors.wording import listed
 from trainwreck.run.measurements.generation import Generation
 from trainwreck.run.measurements.model import Declarations
 from trainwreck.run.measurements.weights import Adapter
-from trainwreck.run.model import E, Rank, Run
+from trainwreck.run.model import Rank
 from trainwreck.run.records.gradients import NanOrigin, Stage
-from trainwreck.run.records.progress import KeptBatch, Log, Step
+from trainwreck.run.records.progress import KeptBatch, Log
 from trainwreck.run.records.settings import Settings
 from trainwreck.run.samples import Sample
 
-NAN_EVIDENCE = (Step, Log, Settings, NanOrigin, KeptBatch)
+NAN_EVIDENCE = (Log, Settings, NanOrigin, KeptBatch)
 PLAIN_LOSS = "Compute the loss with torch's cross_entropy or the model's own, and not a fused kernel."
 TWO_STEPS = "Let the run take two steps."
 
 
-def events_about(run: Run, kind: type[E], otherwise: str) -> list[E]:
-    """The events of a kind that the recorder writes wherever their subject is present."""
-    if events := run.events_of(kind):
-        return events
-    raise NotApplicable(otherwise)
-
-
-def require_ranks(run: Run) -> None:
+def require_ranks(run: RunView) -> None:
     if run.settings.get("world_size", len(run.ranks)) < 2:
         raise NotApplicable("It needs two ranks or more.")
     if len(run.ranks) < 2:
         raise NotChecked("Only one rank is in this folder.", "Copy every node's recording into one folder.")
 
 
-def adapter_event(run: Run) -> Adapter:
-    return events_about(run, Adapter, "No peft adapter was seen in training.")[0]
+def adapter_event(run: RunView) -> Adapter:
+    return run.first(Adapter, "No peft adapter was seen in training.")
 
 
-def generate_events(run: Run) -> list[Generation]:
-    return events_about(run, Generation, "No call of generate was seen.")
+def generate_events(run: RunView) -> list[Generation]:
+    return run.require(Generation, "No call of generate was seen.")
 
 
-def first_nan_origin(run: Run) -> NanOrigin | None:
+def first_nan_origin(run: RunView) -> NanOrigin | None:
     """One rank's NaN reaches the others through their gradients, so the earliest pass is the true origin."""
 
     def order(event: NanOrigin) -> tuple[int, bool, int, bool]:
@@ -71,7 +64,7 @@ def origin_evidence(origin: NanOrigin) -> dict[str, Any]:
     return {"pass": known.pop("stage"), **known}
 
 
-def batch_behind(run: Run, origin: NanOrigin) -> list[Sample]:
+def batch_behind(run: RunView, origin: NanOrigin) -> list[Sample]:
     samples = [sample for sample in run.batches.samples(origin.step) if sample.rank == origin.rank]
     samples = [sample for sample in samples if origin.micro_batch in (None, sample.micro_batch)]
     return [
@@ -88,7 +81,7 @@ def batch_line(rows: list[int], step: int) -> str:
     return f"{held}: trainwreck inspect --step {step}"
 
 
-def what_the_log_showed(run: Run, step: int) -> tuple[str | None, float | None]:
+def what_the_log_showed(run: RunView, step: int) -> tuple[str | None, float | None]:
     """A sentence, where a step's loss was NaN and the log says otherwise, and the figure that it showed."""
     loss, logged = run.curve("loss").at(step), run.logged.get("loss")
     if loss is None or math.isfinite(loss) or logged is None:
@@ -100,11 +93,7 @@ def what_the_log_showed(run: Run, step: int) -> tuple[str | None, float | None]:
     return f"The log showed this NaN as {figure}, because of Trainer's logging_nan_inf_filter.", shown
 
 
-def lines(*sentences: str | None) -> str:
-    return "\n".join(filter(None, sentences))
-
-
-def declarations(run: Run) -> Declarations:
+def declarations(run: RunView) -> Declarations:
     if events := run.events_of(Declarations):
         return events[0]
     raise NotChecked("It needs two steps, recorded by this release or a later one.", TWO_STEPS)

@@ -1,9 +1,8 @@
 """Reads the recorder's probes of what a position can attend to."""
 
-from trainwreck.detectors.base import NotChecked
+from trainwreck.detectors.base import NotChecked, RunView
 from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.run.measurements.probes import AttentionLeak
-from trainwreck.run.model import Run
 
 # Tokens that go to other experts, or that change a quantizer's scale, move every output by some rounding.
 MIN_LEAK, MIN_ROUNDED_LEAK = 1e-4, 0.05
@@ -11,7 +10,7 @@ NOISE_MULTIPLE = 4
 PLAIN_LEAK = 0.5  # a probe that could not have shown this much has cleared nothing
 
 
-def probes_of(run: Run, source: str) -> list[AttentionLeak]:
+def probes_of(run: RunView, source: str) -> list[AttentionLeak]:
     return [event for event in run.events_of(AttentionLeak) if event.source == source]
 
 

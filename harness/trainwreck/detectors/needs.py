@@ -1,14 +1,10 @@
 """Holds each detector to what it declares, so that "passed" means that it looked at sound evidence."""
 
-from dataclasses import dataclass, fields
-from typing import Any, NoReturn
-
 from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
 from trainwreck.detectors.wording import sentence
-from trainwreck.run.model import RECORD_AGAIN, UNKNOWN_KIND, E, Run
+from trainwreck.run.model import RECORD_AGAIN, UNKNOWN_KIND, Run
 from trainwreck.run.records.base import Record
-from trainwreck.run.records.progress import Begin, KeptBatch, Log, Step
-from trainwreck.run.records.settings import Settings
+from trainwreck.run.records.progress import Begin, Log, Step
 from trainwreck.run.samples import DamagedBatch
 
 NEEDS_RECORDING = "It needs a recording: trainwreck watch train.py"
@@ -19,12 +15,6 @@ FOLLOW_IT = "Update the weights with a torch.optim optimizer, or report this tra
 UNFOLLOWED = "steps"  # the blind spot of a run that the recorder could not follow
 # A curve with a few gaps can still show a fault. With more, the gaps could make one.
 BEARABLE_GAPS = 0.01
-
-_ATTRIBUTES: dict[type[Record], str] = {Settings: "settings", Log: "logged", KeptBatch: "batches"}
-
-
-class Undeclared(Exception):
-    """A detector read evidence that is not in its `needs`."""
 
 
 def apply(detector: Detector, run: Run) -> Fault | None:
@@ -43,7 +33,7 @@ def apply(detector: Detector, run: Run) -> Fault | None:
     try:
         if Step in detector.needs and run.ranks and not run.last_step:
             raise _no_step(run)
-        if fault := detector.check(_Declared.of(run, detector.needs)):
+        if fault := detector(run):
             return fault
     except DamagedBatch as error:
         raise NotChecked(DAMAGED, RECORD_AGAIN) from error
@@ -76,33 +66,3 @@ def _no_step(run: Run) -> NotChecked:
     return (NotApplicable if ended_well else NotChecked)(
         "The run took no step.", None if ended_well else "Let it take a step."
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _Declared(Run):
-    """A run as one detector may see it."""
-
-    needs: tuple[type[Record], ...] = ()
-
-    @classmethod
-    def of(cls, run: Run, needs: tuple[type[Record], ...]) -> "_Declared":
-        shown: dict[str, Any] = {field.name: getattr(run, field.name) for field in fields(Run)}
-        hidden: dict[str, Any] = {
-            name: _Hidden(kind) for kind, name in _ATTRIBUTES.items() if kind not in needs
-        }
-        return cls(**shown | hidden, needs=needs)
-
-    def events_of(self, kind: type[E]) -> list[E]:
-        if kind not in self.needs:
-            _Hidden(kind).refuse()
-        return super().events_of(kind)
-
-
-@dataclass(frozen=True)
-class _Hidden:
-    kind: type[Record]
-
-    def refuse(self, *_: Any) -> NoReturn:
-        raise Undeclared(f"{self.kind.__name__} is not in the detector's `needs`")
-
-    __getattr__ = __getitem__ = __contains__ = __iter__ = __len__ = refuse

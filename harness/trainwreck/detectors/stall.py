@@ -1,6 +1,4 @@
-"""# stall
-
-**What it checks.** The training loop never stands still: with no step, no forward pass and the same Python stack on
+"""**What it checks.** The training loop never stands still: with no step, no forward pass and the same Python stack on
 every rank. That is a stall after 20 seconds, or after ten usual steps or twice the longest so far, if that is more. It
 takes 5 minutes where the process is using the CPU, and 30 where it is evaluating, saving, generating or compiling.
 
@@ -19,7 +17,7 @@ and take the same number of steps. If it waits for data, try `num_workers=0` to 
 
 from dataclasses import asdict
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector
 from trainwreck.detectors.needs import NEEDS_RECORDING
 from trainwreck.detectors.pauses import (
     IDLE_BYTES_PER_SECOND,
@@ -29,7 +27,6 @@ from trainwreck.detectors.pauses import (
     is_idle,
     standstills,
 )
-from trainwreck.run.model import Run
 from trainwreck.run.records.pauses import Pause
 
 IDLE_SECONDS = 20
@@ -40,7 +37,8 @@ OTHER_WORK_SECONDS = 1800
 OTHERS_STILL_SECONDS = 10
 
 
-def check(run: Run) -> Fault | None:
+@detector(Pause, needs_step=False)
+def check(run: RunView) -> Fault | None:
     if not run.ranks:
         raise NotChecked(NEEDS_RECORDING)
     stalls = [one for one in standstills(run) if one and _is_stall(one, "ranks" in run.blind_spots)]
@@ -68,9 +66,9 @@ def check(run: Run) -> Fault | None:
         "See what the rank that is behind waits for. All ranks must call the same collectives, in the same order."
         if stall.several_ranks
         else "See what that line waits for. If it is a DataLoader, try num_workers=0.",
-        step=shown.step,
+        shown.step,
+        {"seconds": last.seconds, "went_on": last.over, "stack": [asdict(f) for f in shown.stack]},
         rank=stall.behind,
-        evidence={"seconds": last.seconds, "went_on": last.over, "stack": [asdict(f) for f in shown.stack]},
         location=stall.location,
     )
 
@@ -94,6 +92,3 @@ def _is_stall(standstill: Standstill, ranks_are_missing: bool) -> bool:
         patience = IDLE_SECONDS if timed and (held_up or not standstill.silent) else UNCERTAIN_SECONDS
     own_pace = max(USUAL_STEPS * (shown.usual_step_seconds or 0), 2 * shown.longest_step_seconds)
     return shown.still_seconds >= max(patience, own_pace)
-
-
-DETECTOR = Detector("stall", check, __doc__, needs=(Pause,))

@@ -1,6 +1,4 @@
-"""# unfinished
-
-**What it checks.** Every rank of a recorded run reached the end of its training: it was not killed, raised no
+"""**What it checks.** Every rank of a recorded run reached the end of its training: it was not killed, raised no
 exception, and did not exit with an error status from inside its loop.
 
 **Why it hurts.** A process that runs out of memory is often killed with no message, and the batch that did
@@ -18,10 +16,10 @@ batch size. A process that is killed with no message leaves a line in the schedu
 import signal
 from dataclasses import asdict, replace
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector
 from trainwreck.detectors.pauses import Standstill, at_other_work, standstills
 from trainwreck.detectors.wording import listed
-from trainwreck.run.model import Rank, Run
+from trainwreck.run.model import Rank
 from trainwreck.run.records.memory import MemoryPeaks, Peak
 from trainwreck.run.records.pauses import Pause
 from trainwreck.run.records.progress import End
@@ -30,7 +28,8 @@ NEARLY_FULL = 0.8  # of the host's limit. The peak is read once a second, so the
 _SIGKILL = 9
 
 
-def check(run: Run) -> Fault | None:
+@detector(End, Pause, MemoryPeaks, needs_step=False)
+def check(run: RunView) -> Fault | None:
     endings = {rank.ending.how for rank in run.ranks}
     if not run.ranks or "unrecorded" in endings:
         raise NotChecked("It needs a recording that reaches the end of the run.")
@@ -63,7 +62,7 @@ def _blame(rank: Rank) -> tuple[int, int, int]:
     return 0 if exception.endswith("(out of memory)") else order, _last_step(rank), _last_fed(rank) or 0
 
 
-def _last_hang(run: Run) -> Standstill | None:
+def _last_hang(run: RunView) -> Standstill | None:
     """The standstill that the run ended in, if any."""
     *_, last = None, *standstills(run)
     if (
@@ -79,11 +78,11 @@ def _last_hang(run: Run) -> Standstill | None:
     return last if behind and is_still and others_wait and last.held_up else None
 
 
-def _raised_on_its_own(run: Run, number: int) -> bool:
+def _raised_on_its_own(run: RunView, number: int) -> bool:
     return any(r.rank == number and r.ending.exception not in (None, "KeyboardInterrupt") for r in run.ranks)
 
 
-def _hung(run: Run, rank: Rank, hang: Standstill) -> Fault:
+def _hung(run: RunView, rank: Rank, hang: Standstill) -> Fault:
     shown = hang.shown
     first = f"{_name(run, rank)} hung at step {shown.step:,}, for at least {shown.seconds:,.0f} s, until the job ended."
     exceptions = {one.ending.exception for one in run.ranks} - {None, "KeyboardInterrupt"}
@@ -91,14 +90,14 @@ def _hung(run: Run, rank: Rank, hang: Standstill) -> Fault:
         "error" if exceptions else "warning",
         "\n".join([first, *hang.lines()]),
         "See what that line waits for. Errors on the other ranks only follow from it.",
-        step=shown.step,
+        shown.step,
+        {"exception": rank.ending.exception, **(rank.ending.last_batch or {})},
         rank=rank.rank,
-        evidence={"exception": rank.ending.exception, **(rank.ending.last_batch or {})},
         location=hang.location,
     )
 
 
-def _ended(run: Run, rank: Rank, who: str) -> Fault:
+def _ended(run: RunView, rank: Rank, who: str) -> Fault:
     ending, batch, peaks = rank.ending, rank.ending.last_batch, _peaks(run, rank)
     lines = [f"{who} {_how(rank)}, after {len(rank.curve('loss')):,} recorded steps."]
     if batch:
@@ -127,14 +126,14 @@ def _ended(run: Run, rank: Rank, who: str) -> Fault:
         "warning" if ending.exception in (None, "KeyboardInterrupt") else "error",
         "\n".join(lines),
         fix,
-        step=_last_fed(rank) or run.last_step or None,
-        rank=rank.rank,
-        evidence={
+        _last_fed(rank) or run.last_step or None,
+        {
             "exception": ending.exception,
             "status": ending.status,
             "peaks": [asdict(peak) for peak in peaks],
             **(batch or {}),
         },
+        rank=rank.rank,
     )
 
 
@@ -154,7 +153,7 @@ def _how(rank: Rank) -> str:
     return "was killed, or is still running"
 
 
-def _peaks(run: Run, rank: Rank) -> list[Peak]:
+def _peaks(run: RunView, rank: Rank) -> list[Peak]:
     *_, peaks = [], *(event.peaks for event in run.events_of(MemoryPeaks) if event.rank == rank.rank)
     at_death = rank.ending.peak_bytes or 0
     return [
@@ -167,7 +166,7 @@ def _peak_text(peak: Peak) -> str:
     return f"{peak.bytes / 2**30:.2f} of {peak.limit_bytes / 2**30:.2f} GB on {place}"
 
 
-def _name(run: Run, rank: Rank) -> str:
+def _name(run: RunView, rank: Rank) -> str:
     return f"Rank {rank.rank}" if len(run.ranks) > 1 else "The run"
 
 
@@ -177,6 +176,3 @@ def _last_step(rank: Rank) -> int:
 
 def _last_fed(rank: Rank) -> int | None:
     return rank.ending.last_batch["step"] if rank.ending.last_batch else None
-
-
-DETECTOR = Detector("unfinished", check, __doc__, needs=(End, Pause, MemoryPeaks))

@@ -13,7 +13,7 @@ from trainwreck.sandbox.run import Trial
 FEWEST_STEPS = 3  # the weights, the gradient and the learning rate are first compared over these
 FEWEST_UNASKED = 5  # of a script that ends by itself, before the steps that were asked for
 TOO_FEW_STEPS = "check:steps"
-UNFINISHED = unfinished.DETECTOR.name
+UNFINISHED = unfinished.check.name
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def _failure(trial: Trial, status: int, taken: int) -> Finding:
         fix += " If it is a denied write or a missing new file, check's protection may be the cause: see docs/check.md."
     return Finding(
         UNFINISHED,
-        unfinished.DETECTOR.kind,
-        unfinished.DETECTOR.family,
+        unfinished.check.kind,
+        unfinished.check.family,
         "warning" if trial.braked else "error",
         run=max(len(trial.runs) - 1, 0),
         step=trial.runs[-1].last_step or None if trial.runs else None,

@@ -121,7 +121,7 @@ class LiveJudge:
         for finding in self._findings(run, index, running):
             if not finding.is_alarm:
                 continue
-            again_at = finding.step if finding.detector == stall.DETECTOR.name else None
+            again_at = finding.step if finding.detector == stall.check.name else None
             # A warning that turns into an error is said again.
             is_news = self._say_once(
                 (key, finding.detector, again_at, finding.severity), finding_text(finding, self._typed)
@@ -132,7 +132,7 @@ class LiveJudge:
                     write_alarm(logs[0], as_alarm(finding, run.last_step))
                 if self._relay:
                     self._relay.send(finding)
-            if finding.severity == "error" and finding.detector != unfinished.DETECTOR.name:
+            if finding.severity == "error" and finding.detector != unfinished.check.name:
                 self.found_error = True
                 self._stop(key, logs[0].job, finding.detector, running)
 
@@ -141,8 +141,8 @@ class LiveJudge:
             return judge(run, index, self._detectors).findings
         # A step is judged once every rank has reported it, but a stall is of the step that one has not.
         reported = min(int(rank.curve("loss").steps.max(initial=0)) for rank in run.ranks)
-        of_steps = [one for one in self._detectors if one not in (stall.DETECTOR, unfinished.DETECTOR)]
-        of_pauses = [one for one in self._detectors if one is stall.DETECTOR]
+        of_steps = [one for one in self._detectors if one not in (stall.check, unfinished.check)]
+        of_pauses = [one for one in self._detectors if one is stall.check]
         return [
             *(_sure_findings(run, reported, index, of_steps) if reported else ()),
             *judge(run, index, of_pauses).findings,

@@ -16,7 +16,7 @@ from transformers import (
     TrainingArguments,
 )
 
-from trainwreck.detectors.causes.weights_not_loaded import DETECTOR
+from trainwreck.detectors.causes.adapter import weights_not_loaded
 from trainwreck.detectors.judge import judge
 from trainwreck.recorder.integrations.transformers.checkpoints import compared_with
 from trainwreck.recorder.loading.restored import compare_values
@@ -72,7 +72,7 @@ def out(tmp_path):
 def judged(out):
     (run,) = read_recording(out)
     assert not faults_of_the_recorder(run)
-    return judge(run, detectors=[DETECTOR])
+    return judge(run, detectors=[weights_not_loaded.check])
 
 
 def error(out):
@@ -162,7 +162,7 @@ class TestResuming:
         (checkpoint / "model.safetensors").unlink()
         with watched(out):
             trainer(built("llama"), tmp_path).train(str(checkpoint))
-        assert "safetensors" in judged(out).not_checked[DETECTOR.name]
+        assert "safetensors" in judged(out).not_checked[weights_not_loaded.check.name]
 
     def test_two_ranks_pass_and_shards_are_unseen(self, out, tmp_path):
         checkpoint = checkpoint_of(built("llama"), tmp_path)

@@ -1,6 +1,4 @@
-"""# saved-adapter-untrained
-
-**What it checks.** A saved adapter has moved from its start, at which it changes nothing. For LoRA, every `lora_B`
+"""**What it checks.** A saved adapter has moved from its start, at which it changes nothing. For LoRA, every `lora_B`
 weight is then zero, also under the names that diffusers and kohya give it. AdaLoRA, LoHa, LoKr, VeRA and OFT have
 such a weight too, and IA3's vectors start at one.
 
@@ -15,10 +13,9 @@ starts from other values (PiSSA, LoftQ), cannot be told from trained ones, and t
 import math
 import re
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector
 from trainwreck.detectors.saved.evidence import model_of, tensors_of
 from trainwreck.detectors.wording import counted, some_of
-from trainwreck.run.model import Run
 from trainwreck.run.saved.facts import SavedModel
 
 _STARTS_AT_ONE = "ia3_l"
@@ -38,7 +35,8 @@ _GATES = {
 }
 
 
-def check(run: Run) -> Fault | None:
+@detector(SavedModel, family="adapter")
+def check(run: RunView) -> Fault | None:
     model = model_of(run)
     if not model.is_adapter and model.pickled:
         raise NotApplicable("It is no adapter.")
@@ -72,6 +70,3 @@ def check(run: Run) -> Fault | None:
         fix = "Those layers never got a gradient. That is expected of idle experts, or of a vision tower on text."
         return Fault("note", message, fix, evidence=evidence)
     return None
-
-
-DETECTOR = Detector("saved-adapter-untrained", check, __doc__, family="adapter", needs=(SavedModel,))

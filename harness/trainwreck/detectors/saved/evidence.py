@@ -1,16 +1,15 @@
 """What several detectors read from a saved model."""
 
-from trainwreck.detectors.base import NotApplicable, NotChecked
+from trainwreck.detectors.base import NotApplicable, NotChecked, RunView
 from trainwreck.detectors.wording import some_of
-from trainwreck.run.model import Run
 from trainwreck.run.saved.facts import SavedModel, SavedTensor, SavedTokenizer
 
 
-def model_of(run: Run) -> SavedModel:
+def model_of(run: RunView) -> SavedModel:
     return run.events_of(SavedModel)[0]
 
 
-def tensors_of(run: Run) -> list[SavedTensor]:
+def tensors_of(run: RunView) -> list[SavedTensor]:
     model = model_of(run)
     if model.pickled:
         raise NotChecked(
@@ -22,7 +21,7 @@ def tensors_of(run: Run) -> list[SavedTensor]:
     return model.tensors
 
 
-def tokenizer_of(run: Run) -> SavedTokenizer:
+def tokenizer_of(run: RunView) -> SavedTokenizer:
     model = model_of(run)
     if model.unread_tokenizer:
         raise NotChecked(model.unread_tokenizer)

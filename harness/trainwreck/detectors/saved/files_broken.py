@@ -1,6 +1,4 @@
-"""# saved-files-broken
-
-**What it checks.** Every file of a saved model is there and whole: no empty or cut-off file, no missing shard, no
+"""**What it checks.** Every file of a saved model is there and whole: no empty or cut-off file, no missing shard, no
 Git LFS pointer, and no JSON file that does not parse.
 
 **Why it hurts.** A full disk, a job that is killed while it saves, or ranks that write the same file leave a folder
@@ -12,16 +10,15 @@ that looks complete, and that does not load.
 finish.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotChecked
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.base import Fault, NotChecked, RunView, detector, lines
 from trainwreck.detectors.saved.evidence import model_of, tensors_of
-from trainwreck.run.model import Run
 from trainwreck.run.saved.facts import SavedModel
 
 SHOWN = 4
 
 
-def check(run: Run) -> Fault | None:
+@detector(SavedModel, family="checkpoint")
+def check(run: RunView) -> Fault | None:
     model = model_of(run)
     fix = "Copy the files again, or use an earlier checkpoint. Save on the main process only, with room on the disk."
     if model.broken:
@@ -39,6 +36,3 @@ def check(run: Run) -> Fault | None:
         return Fault("error", "No weight was saved: there is no file of weights, or no tensor in it.", fix)
     tensors_of(run)
     return None
-
-
-DETECTOR = Detector("saved-files-broken", check, __doc__, family="checkpoint", needs=(SavedModel,))

@@ -1,6 +1,4 @@
-"""# saved-keys-wrapped
-
-**What it checks.** The tensors have the names that `from_pretrained` looks for, with nothing left in them by
+"""**What it checks.** The tensors have the names that `from_pretrained` looks for, with nothing left in them by
 `torch.compile`, DistributedDataParallel, FSDP, activation checkpointing or peft.
 
 **Why it hurts.** Loading passes over names that it does not know. The model then has new random weights, or an
@@ -14,11 +12,9 @@ note.
 
 import re
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.base import Fault, RunView, detector, lines
 from trainwreck.detectors.saved.evidence import model_of, tensors_of
 from trainwreck.detectors.wording import counted
-from trainwreck.run.model import Run
 from trainwreck.run.saved.facts import SavedModel
 
 _UNWRAP = "Save accelerator.unwrap_model(model, keep_torch_compile=False), or remove '{}' from the keys."
@@ -46,7 +42,8 @@ _IN_A_MODEL = {
 }
 
 
-def check(run: Run) -> Fault | None:
+@detector(SavedModel, family="checkpoint")
+def check(run: RunView) -> Fault | None:
     model, tensors = model_of(run), tensors_of(run)
     own = _IN_AN_ADAPTER if model.is_adapter else _IN_A_MODEL if model.is_transformers else {}
     for pattern, (source, fix) in (_WRAPPERS | own).items():
@@ -58,6 +55,3 @@ def check(run: Run) -> Fault | None:
             evidence = {"tensors": len(found), "first": found[0].string}
             return Fault("error" if own else "note", message, fix.format(found[0][0]), evidence=evidence)
     return None
-
-
-DETECTOR = Detector("saved-keys-wrapped", check, __doc__, family="checkpoint", needs=(SavedModel,))

@@ -1,6 +1,4 @@
-"""# saved-nonfinite
-
-**What it checks.** No weight is NaN or infinite. Every value of every floating-point tensor is read. Of a 4-bit
+"""**What it checks.** No weight is NaN or infinite. Every value of every floating-point tensor is read. Of a 4-bit
 weight, only the scales are such numbers.
 
 **Why it hurts.** One such weight makes every output NaN, and `generate` then repeats one token or raises an error.
@@ -14,17 +12,16 @@ Trainer goes on saving after its loss has turned NaN, and logs that loss as 0.
 
 import re
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
 from trainwreck.detectors.saved.evidence import tensors_of
 from trainwreck.detectors.wording import counted, some_of
-from trainwreck.run.model import Run
 from trainwreck.run.saved.facts import SavedModel
 
 _TRAINED = re.compile(r"(?<!mask)(?<!masked)(?<!attn)(?<!attention)[._](weight|bias)$|^(weight|bias)$|lora_")
 
 
-def check(run: Run) -> Fault | None:
+@detector(SavedModel, family="precision")
+def check(run: RunView) -> Fault | None:
     tensors = [tensor for tensor in tensors_of(run) if tensor.nan is not None]
     if not tensors:
         raise NotApplicable("No tensor holds floating-point numbers.")
@@ -42,6 +39,3 @@ def check(run: Run) -> Fault | None:
     fix = "Go back to the last finite checkpoint, and rerun from it under trainwreck watch to find the first NaN."
     fix = f"Save in bfloat16 or float32. If that is not finite either: g{fix[1:]}" if overflowed else fix
     return Fault("error", message, fix, evidence={"tensors": len(found), "first": found[0].name})
-
-
-DETECTOR = Detector("saved-nonfinite", check, __doc__, family="precision", needs=(SavedModel,))

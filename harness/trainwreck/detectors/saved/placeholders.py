@@ -1,6 +1,4 @@
-"""# saved-placeholders
-
-**What it checks.** Each tensor holds its whole weight. It reports tensors with no values, FSDP's flat parameters,
+"""**What it checks.** Each tensor holds its whole weight. It reports tensors with no values, FSDP's flat parameters,
 and embeddings or LoRA matrices that have only one dimension.
 
 **Why it hurts.** Under ZeRO-3 and FSDP a rank holds a slice of each weight, or an empty placeholder. A plain
@@ -15,17 +13,16 @@ run the checkpoint's `zero_to_fp32.py`. With FSDP, save a `FULL_STATE_DICT`.
 import math
 import re
 
-from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.base import Fault, RunView, detector, lines
 from trainwreck.detectors.saved.evidence import tensors_of
 from trainwreck.detectors.wording import counted
-from trainwreck.run.model import Run
 from trainwreck.run.saved.facts import EMBEDDING, OUTPUT_HEAD, SavedModel, SavedTensor
 
 _MATRIX = re.compile(r"lora_[AB]\.(\w+\.)?weight$")
 
 
-def check(run: Run) -> Fault | None:
+@detector(SavedModel, family="checkpoint")
+def check(run: RunView) -> Fault | None:
     tensors = tensors_of(run)
     found = [tensor for tensor in tensors if _is_a_placeholder(tensor)]
     if not found:
@@ -46,6 +43,3 @@ def _is_a_placeholder(tensor: SavedTensor) -> bool:
     is_matrix = any(pattern.search(tensor.name) for pattern in (EMBEDDING, OUTPUT_HEAD, _MATRIX))
     is_empty = not math.prod(tensor.shape) and tensor.name.endswith("weight")
     return is_empty or (is_matrix and len(tensor.shape) < 2) or tensor.name.endswith("flat_param")
-
-
-DETECTOR = Detector("saved-placeholders", check, __doc__, family="checkpoint", needs=(SavedModel,))

@@ -1,6 +1,4 @@
-"""# saved-stop-tokens-differ
-
-**What it checks.** `generate` stops on the token that ends the model's texts: the chat template's end-of-turn
+"""**What it checks.** `generate` stops on the token that ends the model's texts: the chat template's end-of-turn
 token, or else the tokenizer's EOS token. The stop ids are those of generation_config.json, or else of config.json.
 
 **Why it hurts.** The model ends its answer, `generate` goes on, and the model writes the next turn itself.
@@ -11,13 +9,13 @@ gets only a note, unless it is also the tokenizer's EOS token, or a Trainer's fi
 **Fix.** Add the token's id to `eos_token_id` in generation_config.json.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector
 from trainwreck.detectors.saved.evidence import model_of, tokenizer_of
-from trainwreck.run.model import Run
 from trainwreck.run.saved.facts import SavedModel
 
 
-def check(run: Run) -> Fault | None:
+@detector(SavedModel, family="tokenizer")
+def check(run: RunView) -> Fault | None:
     model = model_of(run)
     if not model.generates or model.stop_ids is None:
         raise NotApplicable("No config of a model that generates text names its stop tokens.")
@@ -39,6 +37,3 @@ def check(run: Run) -> Fault | None:
         evidence={"token": token.id, "stop_ids": model.stop_ids},
         setting="eos_token_id",
     )
-
-
-DETECTOR = Detector("saved-stop-tokens-differ", check, __doc__, family="tokenizer", needs=(SavedModel,))

@@ -1,6 +1,4 @@
-"""# saved-ties-differ
-
-**What it checks.** Where the config ties the input and output embeddings and both are saved, they are equal.
+"""**What it checks.** Where the config ties the input and output embeddings and both are saved, they are equal.
 
 **Why it hurts.** The two were trained apart. A loader that ties them keeps one and drops the other, so the model is
 not the one that was trained.
@@ -10,13 +8,13 @@ not the one that was trained.
 **Fix.** Set `"tie_word_embeddings": false` in config.json.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector
 from trainwreck.detectors.saved.evidence import model_of, tensors_of
-from trainwreck.run.model import Run
 from trainwreck.run.saved.facts import EMBEDDING, OUTPUT_HEAD, SavedModel
 
 
-def check(run: Run) -> Fault | None:
+@detector(SavedModel, family="checkpoint")
+def check(run: RunView) -> Fault | None:
     if not model_of(run).ties_embeddings:
         raise NotApplicable("The config does not say that the embeddings are tied.")
     tensors = [one for one in tensors_of(run) if one.checksum is not None]
@@ -35,6 +33,3 @@ def check(run: Run) -> Fault | None:
                 setting="tie_word_embeddings",
             )
     return None
-
-
-DETECTOR = Detector("saved-ties-differ", check, __doc__, family="checkpoint", needs=(SavedModel,))

@@ -1,6 +1,4 @@
-"""# saved-vocabulary-differs
-
-**What it checks.** The saved embeddings have as many rows as the config's `vocab_size`, and a row for every token
+"""**What it checks.** The saved embeddings have as many rows as the config's `vocab_size`, and a row for every token
 of the tokenizer. Spare rows are normal.
 
 **Why it hurts.** With another `vocab_size` the model does not load. A token with no row raises an index error, or a
@@ -12,17 +10,16 @@ device-side assert on a GPU, as soon as a text holds it.
 tokenizer together.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
 from trainwreck.detectors.saved.evidence import model_of, tensors_of, tokenizer_of
 from trainwreck.detectors.wording import some_of
-from trainwreck.run.model import Run
 from trainwreck.run.saved.facts import EMBEDDING, SavedModel
 
 _FIX = "Call model.resize_token_embeddings(len(tokenizer)) after adding tokens, and save both together."
 
 
-def check(run: Run) -> Fault | None:
+@detector(SavedModel, family="tokenizer")
+def check(run: RunView) -> Fault | None:
     model = model_of(run)
     embeddings = [one for one in tensors_of(run) if EMBEDDING.search(one.name) and len(one.shape) == 2]
     if len(sizes := {one.shape[0] for one in embeddings}) != 1:
@@ -54,6 +51,3 @@ def check(run: Run) -> Fault | None:
     is_harmless = not used and len(beyond) == tokenizer.size - rows
     evidence = {"rows": rows, "tokens": tokenizer.size}
     return Fault("note" if is_harmless else "warning", message, _FIX, evidence=evidence)
-
-
-DETECTOR = Detector("saved-vocabulary-differs", check, __doc__, family="tokenizer", needs=(SavedModel,))

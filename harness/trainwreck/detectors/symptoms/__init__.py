@@ -1,29 +1,17 @@
 """Detectors that read the curves, from a log or a recording alike."""
 
-from trainwreck.detectors.base import Detector
-from trainwreck.detectors.symptoms import (
-    divergence,
-    exploding_grad,
-    method_replaced,
-    no_learning,
-    nonfinite,
-    outputs_collapsed,
-    overfit,
-    spike,
-    targets_unrelated,
-    zero_loss,
-    zero_lr,
-)
+from trainwreck.detectors.base import detectors_in
 
-SYMPTOMS: tuple[Detector, ...] = (
-    nonfinite.DETECTOR,
-    zero_loss.DETECTOR,
-    spike.DETECTOR,
-    divergence.DETECTOR,
-    no_learning.DETECTOR,
-    exploding_grad.DETECTOR,
-    overfit.DETECTOR,
-    zero_lr.DETECTOR,
+SYMPTOMS = detectors_in(
+    __name__,
+    "nonfinite",
+    "zero_loss",
+    "spike",
+    "divergence",
+    "no_learning",
+    "exploding_grad",
+    "overfit",
+    "zero_lr",
 )
 # Each states what a recording measured. Many causes give that measurement, so it names none.
-MEASURED_SYMPTOMS = (targets_unrelated.DETECTOR, outputs_collapsed.DETECTOR, method_replaced.DETECTOR)
+MEASURED_SYMPTOMS = detectors_in(__name__, "targets_unrelated", "outputs_collapsed", "method_replaced")

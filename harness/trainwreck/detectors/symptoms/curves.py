@@ -7,10 +7,10 @@ from trainwreck.detectors.base import NotApplicable, NotChecked
 from trainwreck.detectors.objective import OBJECTIVE, require_fixed_targets
 from trainwreck.detectors.symptoms.stats import median
 from trainwreck.run.model import Floats, Run, Series
-from trainwreck.run.records.progress import Log, Step
+from trainwreck.run.records.progress import Log
 from trainwreck.run.records.settings import Settings
 
-CURVES = (Step, Log, Settings, *OBJECTIVE)  # the evidence of every symptom
+CURVES = (Log, Settings, *OBJECTIVE)  # the evidence of every symptom
 TRAIN_ON = "Train for longer, or log more often."
 MIN_RECORDS = 8  # fewer can show a fault, but cannot clear a run of one
 SCALER_HALVINGS = 16  # a GradScaler starts at 2**16 and skips a step for each halving

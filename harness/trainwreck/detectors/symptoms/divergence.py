@@ -29,7 +29,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.base import Fault, RunView, detector
 from trainwreck.detectors.symptoms.curves import (
     CURVES,
     MIN_RECORDS,
@@ -43,7 +43,7 @@ from trainwreck.detectors.symptoms.curves import (
 )
 from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import caution, in_blocks, median, noise, quantile
-from trainwreck.run.model import Run, Series
+from trainwreck.run.model import Series
 
 NAME = "divergence"
 BLOCKS = 24  # the curve is judged as about this many medians, whatever its logging interval
@@ -72,7 +72,8 @@ class Climb:
     records: tuple[int, int]  # of how many each of the two is the median
 
 
-def check(run: Run) -> Fault | None:
+@detector(*CURVES, sure="once-it-lasts")
+def check(run: RunView) -> Fault | None:
     loss = training_loss(run, FEWEST_RECORDS)
     climb = find_climb(run, loss)
     if climb is None:
@@ -96,7 +97,7 @@ def check(run: Run) -> Fault | None:
     return replace(symptom(NAME, run, "error", climb.clear_at, lines, evidence), step=climb.step)
 
 
-def _half_recovered(run: Run, loss: Series) -> Fault | None:
+def _half_recovered(run: RunView, loss: Series) -> Fault | None:
     """A decaying rate brings a loss down again, but not to where it was."""
     blocks = in_blocks(loss, width := max(round(len(loss) / BLOCKS), 1))
     ratios = blocks.values / np.minimum.accumulate(blocks.values)
@@ -129,7 +130,7 @@ def _what_the_figures_are(climb: Climb) -> list[str]:
     return [f"The first figure is {start}, and the second is {end}."]
 
 
-def find_climb(run: Run, loss: Series) -> Climb | None:
+def find_climb(run: RunView, loss: Series) -> Climb | None:
     if len(loss) < FEWEST_RECORDS:
         return None
     logs = on_log_scale(loss)
@@ -224,7 +225,7 @@ def _onset(logs: Series, clear: int, low: float) -> int:
     return risen if risen == sound + 1 else sound
 
 
-def _evaluation_change(run: Run, step: int) -> tuple[float, float] | None:
+def _evaluation_change(run: RunView, step: int) -> tuple[float, float] | None:
     """The best evaluation loss up to `step`, and the last one, if that came later."""
     evaluation = positive(run.curve("eval_loss"))
     before = evaluation.until(step)
@@ -234,6 +235,3 @@ def _evaluation_change(run: Run, step: int) -> tuple[float, float] | None:
     if evaluation.steps[-1] < (step + run.last_step) / 2:
         return None
     return float(before.values.min()), float(evaluation.values[-1])
-
-
-DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES, sure="once-it-lasts")

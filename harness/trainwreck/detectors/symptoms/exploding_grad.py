@@ -29,7 +29,7 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.base import Fault, RunView, detector
 from trainwreck.detectors.objective import require_fixed_targets
 from trainwreck.detectors.symptoms.curves import (
     CURVES,
@@ -42,7 +42,7 @@ from trainwreck.detectors.symptoms.curves import (
 )
 from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import fall, in_blocks, median, quantile, tail_limit, trailing_median
-from trainwreck.run.model import Run, Series
+from trainwreck.run.model import Series
 
 NAME = "exploding-grad"
 WINDOWS = (20, 200)  # the least and the most records that give the usual norm
@@ -59,7 +59,8 @@ NORM_OVER_LOSS = 10_000
 ROUNDED_ZERO = 1e-6
 
 
-def check(run: Run) -> Fault | None:
+@detector(*CURVES, parts=("gradients",), sure="once-it-lasts")
+def check(run: RunView) -> Fault | None:
     require_fixed_targets(run)
     norms = positive(run.curve("grad_norm"))
     if len(norms) > MIN_BEFORE and (fault := _bursts(run, norms) or _growth(run, norms) or _size(run, norms)):
@@ -68,7 +69,7 @@ def check(run: Run) -> Fault | None:
     return None
 
 
-def _bursts(run: Run, norms: Series) -> Fault | None:
+def _bursts(run: RunView, norms: Series) -> Fault | None:
     values = norms.values
     # A norm that swings between tiny and ordinary has the ordinary one as its upper quartile.
     ordinary = min(quantile(values, 0.75), quantile(values[: max(len(values) // 3, MIN_BEFORE)], 0.75))
@@ -94,7 +95,7 @@ def _bursts(run: Run, norms: Series) -> Fault | None:
     return symptom(NAME, run, "warning", step, lines, evidence)
 
 
-def _growth(run: Run, norms: Series) -> Fault | None:
+def _growth(run: RunView, norms: Series) -> Fault | None:
     blocks = in_blocks(norms, max(len(norms) // BLOCKS, 1))
     if len(blocks) < 2 * MIN_BEFORE:
         return None
@@ -117,7 +118,7 @@ def _growth(run: Run, norms: Series) -> Fault | None:
     return symptom(NAME, run, "warning", step, lines, {"usual_grad_norm": early, "final_grad_norm": late})
 
 
-def _size(run: Run, norms: Series) -> Fault | None:
+def _size(run: RunView, norms: Series) -> Fault | None:
     loss = positive(run.curve("loss"))
     if not len(loss) or is_policy_run(run):
         return None
@@ -131,6 +132,3 @@ def _size(run: Run, norms: Series) -> Fault | None:
         f"the usual loss of {figure(start)}."
     ]
     return symptom(NAME, run, "warning", step, lines, {"median_grad_norm": norm, "loss": start})
-
-
-DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES, parts=("gradients",), sure="once-it-lasts")

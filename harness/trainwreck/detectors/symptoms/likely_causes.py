@@ -203,7 +203,7 @@ def symptom(
     """A fault whose message ends with its suspects, and whose fix is the check that tells them apart."""
     advice = ADVICE[name]
     check = (advice.check_in_recording if run.ranks else None) or advice.check
-    fault = Fault(severity, "\n".join(lines), check.format(step=step), step, evidence=evidence)
+    fault = Fault(severity, "\n".join(lines), check.format(step=step), step, evidence)
     is_first_epoch = 0 < run.curve("epoch").values.max(initial=0) <= 1
     return _with_suspects(
         fault, [one for one in advice.suspects if not (one is _MANY_EPOCHS and is_first_epoch)]

@@ -33,7 +33,7 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector
 from trainwreck.detectors.objective import require_fixed_targets
 from trainwreck.detectors.symptoms.curves import (
     CURVES,
@@ -51,7 +51,7 @@ from trainwreck.detectors.symptoms.divergence import find_climb
 from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import fall, in_blocks, median, noise
 from trainwreck.detectors.symptoms.zero_lr import find_idle_steps
-from trainwreck.run.model import Run, Series
+from trainwreck.run.model import Series
 
 NAME = "no-learning"
 MIN_GAIN = 0.02
@@ -69,7 +69,8 @@ BLOCKS = 8
 PREFERENCE_START = math.log(2)
 
 
-def check(run: Run) -> Fault | None:
+@detector(*CURVES, sure="once-it-lasts")
+def check(run: RunView) -> Fault | None:
     require_fixed_targets(run)
     policy = is_policy_run(run)
     curve = need(finite(run.curve("reward")), "reward") if policy else training_loss(run)
@@ -119,7 +120,7 @@ def _improved(costs: Series, least: float) -> bool:
     return median(levels) - levels[-1] > max(2 * SIGMAS * noise(costs.values) / math.sqrt(width), least)
 
 
-def _stands_still(run: Run, curve: Series) -> bool:
+def _stands_still(run: RunView, curve: Series) -> bool:
     norms = run.curve("grad_norm").values
     constant = curve.values.min() == curve.values.max()
     never_rewarded = is_policy_run(run) and not curve.values.any()
@@ -128,19 +129,19 @@ def _stands_still(run: Run, curve: Series) -> bool:
     )
 
 
-def _is_long(run: Run, curve: Series) -> bool:
+def _is_long(run: RunView, curve: Series) -> bool:
     return (
         len(curve) >= LONG_WITHOUT_STEPS.get(run.settings.get("step_unit", ""), math.inf)
         or run.last_step >= LONG_RUN
     )
 
 
-def _evaluation_improved(run: Run) -> bool:
+def _evaluation_improved(run: RunView) -> bool:
     curves = (positive(series).values for series in evaluation_losses(run).values())
     return any(len(values) > 1 and values[-1] < (1 - MIN_GAIN / 2) * values[0] for values in curves)
 
 
-def _require_a_fair_chance(run: Run, curve: Series) -> None:
+def _require_a_fair_chance(run: RunView, curve: Series) -> None:
     steps = run.last_step
     if steps < SHORT_RUN and not _is_long(run, curve):
         raise NotChecked(f"{steps:,} steps are too few to expect progress", TRAIN_ON)
@@ -159,18 +160,15 @@ def _require_a_fair_chance(run: Run, curve: Series) -> None:
             raise NotChecked("the run is still warming up", TRAIN_ON)
 
 
-def _is_early(run: Run) -> bool:
+def _is_early(run: RunView) -> bool:
     """A run that is still going, and has no known plan, may have only begun."""
     if planned := run.settings.get("max_steps"):
         return run.last_step < planned / 2
     return any(rank.ending.how == "unknown" for rank in run.ranks)
 
 
-def _starts_late(run: Run, curve: Series) -> bool:
+def _starts_late(run: RunView, curve: Series) -> bool:
     epochs = finite(run.curve("epoch")).values
     if len(epochs) and epochs[0] > epochs[-1] / 4 > 0:
         return True
     return bool(curve.steps[0] > max(3 * interval(curve), EARLY_RECORD, curve.steps[-1] / 20))
-
-
-DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES, sure="once-it-lasts")

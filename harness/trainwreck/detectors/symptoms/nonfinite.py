@@ -28,13 +28,13 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, Severity
+from trainwreck.detectors.base import Fault, RunView, Severity, detector
 from trainwreck.detectors.dropped_nans import DROPPED, nans_were_dropped
 from trainwreck.detectors.symptoms.curves import CURVES, SCALER_HALVINGS, evaluation_losses, interval, need
 from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import final_streak
 from trainwreck.run.measurements.evaluation import HeldOutLoss
-from trainwreck.run.model import Ints, Run, Series
+from trainwreck.run.model import Ints, Series
 
 NAME = "nonfinite"
 STEPS_PER_SKIP = 500  # scalers try a larger scale every 2,000 steps (DeepSpeed: 1,000, and skips twice)
@@ -44,7 +44,8 @@ MIN_AT_LOWEST_SCALE = 3
 POLICY_FIGURES = {"kl": 3, "reward": 3}  # and how many of their records must be non-finite
 
 
-def check(run: Run) -> Fault | None:
+@detector(*CURVES, HeldOutLoss)
+def check(run: RunView) -> Fault | None:
     if len(bad := _bad_steps(run.curve("loss"))):
         if nans_were_dropped(run, int(bad[0])):
             return _fault(run, "loss", "training loss", "warning", [DROPPED, *_what_the_log_showed(run)])
@@ -71,7 +72,7 @@ def _zero_steps(series: Series) -> Ints:
     return series.steps[series.values == 0]
 
 
-def _beyond_a_scaler(run: Run) -> str | None:
+def _beyond_a_scaler(run: RunView) -> str | None:
     """Why the non-finite gradient norms are more than a GradScaler's search for its scale, if they are."""
     norms = run.curve("grad_norm")
     bad = _bad_steps(norms)
@@ -96,14 +97,14 @@ def _beyond_a_scaler(run: Run) -> str | None:
     return None
 
 
-def _is_past_start_up(run: Run) -> bool:
+def _is_past_start_up(run: RunView) -> bool:
     """For a run of few steps, or a few pasted lines that do not tell their steps."""
     if "step_unit" in run.settings:
         return bool(np.any(run.curve("epoch").values >= START_UP_EPOCHS))
     return run.last_step >= (run.settings.get("max_steps") or math.inf)
 
 
-def _what_the_log_showed(run: Run) -> list[str]:
+def _what_the_log_showed(run: RunView) -> list[str]:
     if "loss" not in run.logged or len(_bad_steps(run.logged["loss"])):
         return []
     zeros = np.intersect1d(_zero_steps(run.logged["loss"]), _bad_steps(run.curve("loss")))
@@ -112,7 +113,7 @@ def _what_the_log_showed(run: Run) -> list[str]:
     return ["The trainer's log does not show it."] if len(run.logged["loss"]) else []
 
 
-def _fault(run: Run, name: str, what: str, severity: Severity, more: list[str]) -> Fault:
+def _fault(run: RunView, name: str, what: str, severity: Severity, more: list[str]) -> Fault:
     series = run.curve(name)
     bad = _bad_steps(series)
     step = int(bad[0])
@@ -124,6 +125,3 @@ def _fault(run: Run, name: str, what: str, severity: Severity, more: list[str]) 
         more = [*more, f"The GradScaler skipped {skipped:,} of {len(run.curve('skipped')):,} steps."]
         evidence["skipped_steps"] = skipped
     return symptom(NAME, run, severity, step, lines + more, evidence)
-
-
-DETECTOR = Detector(NAME, check, page=__doc__, needs=(*CURVES, HeldOutLoss))

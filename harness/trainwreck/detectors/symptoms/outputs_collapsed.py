@@ -1,6 +1,4 @@
-"""# outputs-collapsed
-
-**What it checks.** The model uses its input. At the first step, at step 32, and whenever the steps have doubled, the
+"""**What it checks.** The model uses its input. At the first step, at step 32, and whenever the steps have doubled, the
 recorder runs a few samples in eval mode. It reports outputs that once differed and no longer do, at two such looks or
 at the last of a finished run.
 
@@ -12,28 +10,32 @@ commonest answer, and the loss stays at that of a constant guess. It seldom reco
 **Fix.** Lower the learning rate, or add a warm-up. A pretrained encoder usually needs 1e-5 to 5e-5.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.model import OutputSpread
-from trainwreck.run.model import Run
-from trainwreck.run.records.progress import End, Step
+from trainwreck.run.records.progress import End
 
 SHARE_OF_SIZE = 1e-3
 SHARE_OF_EARLIER = 0.1
 
 
-def check(run: Run) -> Fault | None:
-    looks = [
-        look for look in run.events_of(OutputSpread) if look.rank == run.ranks[0].rank and look.samples > 1
-    ]
+@detector(
+    OutputSpread,
+    End,
+    needs_recording=True,
+    at="arguments, optimizer",
+    follows=("optimizer", "gradient", "loss", "precision"),
+    sure="once-it-lasts",
+)
+def check(run: RunView) -> Fault | None:
+    looks = [look for look in run.on_first_rank(OutputSpread) if look.samples > 1]
     if len(looks) < 2:
         raise NotApplicable("It needs 32 steps of a model that has one output for each sample.")
     widest = max(look.spread for look in looks)
     alike = [
         look.spread <= SHARE_OF_SIZE * look.size and look.spread < SHARE_OF_EARLIER * widest for look in looks
     ]
-    if not all(alike[-1:] if run.ranks[0].ending.how == "finished" else alike[-2:]):
+    if not all(alike[-1:] if run.finished else alike[-2:]):
         return None
     first = looks[len(alike) - alike[::-1].index(False)]
     rate = float(run.curve("learning_rate").values.max(initial=0))
@@ -46,16 +48,4 @@ def check(run: Run) -> Fault | None:
     )
     fix = "See that the targets differ, with `trainwreck show targets`. If they do, try a tenth of the learning rate."
     evidence = {"spread": looks[-1].spread, "earlier_spread": widest, "learning_rate": rate}
-    return Fault("error", message, fix, first.step, evidence=evidence)
-
-
-DETECTOR = Detector(
-    "outputs-collapsed",
-    check,
-    __doc__,
-    needs_recording=True,
-    needs=(Step, OutputSpread, End),
-    at="arguments, optimizer",
-    follows=("optimizer", "gradient", "loss", "precision"),
-    sure="once-it-lasts",
-)
+    return Fault("error", message, fix, first.step, evidence)

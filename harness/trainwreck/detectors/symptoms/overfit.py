@@ -24,7 +24,7 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector
 from trainwreck.detectors.symptoms.curves import (
     CURVES,
     MIN_RECORDS,
@@ -38,7 +38,7 @@ from trainwreck.detectors.symptoms.curves import (
 from trainwreck.detectors.symptoms.divergence import find_climb
 from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import in_blocks, median, noise
-from trainwreck.run.model import Run, Series
+from trainwreck.run.model import Series
 
 NAME = "overfit"
 MIN_EVALUATIONS = 3
@@ -47,7 +47,8 @@ SIGMAS = 4
 BLOCKS = 16
 
 
-def check(run: Run) -> Fault | None:
+@detector(*CURVES, sure="once-it-lasts")
+def check(run: RunView) -> Fault | None:
     require_falling_loss(run)
     if not evaluation_losses(run):
         raise NotApplicable("the run has no usable record of the evaluation loss")
@@ -83,7 +84,7 @@ def _best_before_a_rise(evaluation: Series) -> int | None:
     return best if best < len(logs) - 1 else None
 
 
-def _fault(run: Run, loss: Series, name: str, evaluation: Series, best: int) -> Fault | None:
+def _fault(run: RunView, loss: Series, name: str, evaluation: Series, best: int) -> Fault | None:
     step, low, last = (
         int(evaluation.steps[best]),
         float(evaluation.values[best]),
@@ -106,6 +107,3 @@ def _fault(run: Run, loss: Series, name: str, evaluation: Series, best: int) -> 
         return None
     lines.append(f"Meanwhile the training loss fell from a median of {figure(then)} to {figure(now)}.")
     return symptom(NAME, run, "warning", step, lines, evidence | {"loss_at_best": then, "final_loss": now})
-
-
-DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES, sure="once-it-lasts")

@@ -31,7 +31,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable, Severity
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, Severity, detector
 from trainwreck.detectors.symptoms.curves import (
     CURVES,
     MIN_RECORDS,
@@ -45,7 +45,7 @@ from trainwreck.detectors.symptoms.divergence import find_climb
 from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import median, noise, tail_limit, trailing_median
 from trainwreck.detectors.wording import listed
-from trainwreck.run.model import Floats, Run, Series
+from trainwreck.run.model import Floats, Series
 
 NAME = "spike"
 WINDOW = 20
@@ -68,7 +68,8 @@ class Spike:
     back_at: float  # the step at which the loss was down again; infinite if it never was
 
 
-def check(run: Run) -> Fault | None:
+@detector(*CURVES, sure="once-it-lasts")
+def check(run: RunView) -> Fault | None:
     loss = training_loss(run)
     spikes = _find_spikes(loss)
     if not spikes:
@@ -140,7 +141,7 @@ def _is_commonplace(jump: float, around: Floats) -> bool:
     return bool(alike >= max(COMMON_SHARE * len(around), 2))
 
 
-def _is_one_hard_batch(run: Run, loss: Series, spike: Spike) -> bool:
+def _is_one_hard_batch(run: RunView, loss: Series, spike: Spike) -> bool:
     """It cost less than the untrained model paid, and left no trace. A log's record may stand for many steps."""
     is_single = bool(run.ranks) and spike.back_at == spike.step + 1
     return is_single and (loss.at(spike.step) or math.inf) < starting_level(loss.values)
@@ -155,7 +156,7 @@ def _uncounted_peaks(loss: Series, spikes: list[Spike], rise: float) -> list[int
     return peaks.tolist()
 
 
-def _fault(run: Run, loss: Series, spikes: list[Spike]) -> Fault:
+def _fault(run: RunView, loss: Series, spikes: list[Spike]) -> Fault:
     first = spikes[0]
     start, stop = np.searchsorted(loss.steps, [first.step, first.back_at])
     peak = start + int(loss.values[start:stop].argmax())
@@ -193,6 +194,3 @@ def _fault(run: Run, loss: Series, spikes: list[Spike]) -> Fault:
         )
     severity: Severity = "note" if all(_is_one_hard_batch(run, loss, one) for one in spikes) else "warning"
     return symptom(NAME, run, severity, first.step, lines, evidence)
-
-
-DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES, sure="once-it-lasts")

@@ -1,6 +1,4 @@
-"""# targets-unrelated
-
-**What it checks.** A classifier or a regressor fits each sample's own target better than other samples' targets, or
+"""**What it checks.** A classifier or a regressor fits each sample's own target better than other samples' targets, or
 beats the best constant answer. It is reported where it does neither, over 1,000 samples or more, at two looks in a row.
 The looks end at step 64 and whenever the steps have doubled. Where each sample has many targets, as in segmentation or
 denoising, 400 samples are enough, and the end of the run is a look too.
@@ -16,13 +14,10 @@ Where one class has over 80% of the labels, a sound model also gives one answer 
 particular order. If they belong together, `trainwreck why` tries other learning rates.
 """
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
-from trainwreck.detectors.evidence import lines
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector, lines
 from trainwreck.detectors.objective import OBJECTIVE, require_fixed_targets
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.agreement import Pairing
-from trainwreck.run.model import Run
-from trainwreck.run.records.progress import Step
 from trainwreck.run.records.settings import Settings
 
 MIN_SAMPLES, MIN_DENSE_SAMPLES = 1000, 400
@@ -37,8 +32,17 @@ CONSTANT_SHARE, RECENT_CONSTANT_SHARE = 0.99, 0.975
 MIN_ENTROPY = 0.5  # of the labels: two classes at 80% and 20%
 
 
-def check(run: Run) -> Fault | None:
-    looks = [look for look in run.events_of(Pairing) if look.rank == run.ranks[0].rank and _is_balanced(look)]
+@detector(
+    Settings,
+    Pairing,
+    *OBJECTIVE,
+    needs_recording=True,
+    at="trainer, forward",
+    follows=("optimizer", "gradient", "loss", "precision", "attention", "adapter", "labels", "tokenizer"),
+    sure="at-the-end",
+)
+def check(run: RunView) -> Fault | None:
+    looks = [look for look in run.on_first_rank(Pairing) if _is_balanced(look)]
     require_fixed_targets(run)
     if not looks:
         raise NotApplicable(
@@ -67,10 +71,10 @@ def check(run: Run) -> Fault | None:
         else None,
     )
     fix = f"Read samples beside their targets: `trainwreck inspect --step {last.step}`. If they match, try other rates."
-    return Fault("warning", message, fix, last.step, evidence=last.measurements())
+    return Fault("warning", message, fix, last.step, last.measurements())
 
 
-def _has_learned_since(run: Run, look: Pairing) -> bool:
+def _has_learned_since(run: RunView, look: Pairing) -> bool:
     """The last look may be at half of the run."""
     loss = run.curve("loss")
     later = loss.values[loss.steps > look.step][-RECENT_STEPS:]
@@ -81,7 +85,7 @@ def _has_learned_since(run: Run, look: Pairing) -> bool:
     return bool(beats_a_constant or later.mean() < FALLEN * then.mean())
 
 
-def _had_a_fair_chance(run: Run) -> bool:
+def _had_a_fair_chance(run: RunView) -> bool:
     rates = run.curve("learning_rate").values
     if run.settings.get("optimizer") == "SGD":
         return rates.sum() >= SGD_RATE_SUM
@@ -100,15 +104,3 @@ def _uses_its_input(look: Pairing) -> bool:
         look.own > look.mismatched + STANDARD_ERRORS * look.noise
         or look.loss < CONSTANT_SHARE * look.constant_loss
     )
-
-
-DETECTOR = Detector(
-    "targets-unrelated",
-    check,
-    __doc__,
-    needs=(Step, Settings, Pairing, *OBJECTIVE),
-    needs_recording=True,
-    at="trainer, forward",
-    follows=("optimizer", "gradient", "loss", "precision", "attention", "adapter", "labels", "tokenizer"),
-    sure="at-the-end",
-)

@@ -24,7 +24,7 @@ NaN. If the zero is real, stop earlier, and make sure that the answer is not in 
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable, Severity
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, Severity, detector
 from trainwreck.detectors.objective import require_fixed_targets
 from trainwreck.detectors.symptoms.curves import (
     CURVES,
@@ -35,14 +35,14 @@ from trainwreck.detectors.symptoms.curves import (
     need,
 )
 from trainwreck.detectors.symptoms.likely_causes import symptom
-from trainwreck.run.model import Run
 
 NAME = "zero-loss"
 OFTEN = 0.01
 MOSTLY = 0.5
 
 
-def check(run: Run) -> Fault | None:
+@detector(*CURVES)
+def check(run: RunView) -> Fault | None:
     require_fixed_targets(run)
     if is_policy_run(run):
         raise NotApplicable("a policy-gradient loss is zero by construction")
@@ -70,6 +70,3 @@ def check(run: Run) -> Fault | None:
         if repeated and zero[-1]:
             severity = "error"
     return symptom(NAME, run, severity, step, lines, {"zero_records": count, "records": len(loss)})
-
-
-DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES)

@@ -22,11 +22,11 @@ finished run, load the weights and start a new schedule, instead of resuming.
 
 import numpy as np
 
-from trainwreck.detectors.base import Detector, Fault
+from trainwreck.detectors.base import Fault, RunView, detector
 from trainwreck.detectors.symptoms.curves import CURVES, MIN_RECORDS, SCALER_HALVINGS, finite, need, where
 from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import fall, streaks
-from trainwreck.run.model import Run, Series
+from trainwreck.run.model import Series
 
 NAME = "zero-lr"
 MIN_STREAK = 3
@@ -34,7 +34,8 @@ MIN_SHARE = 0.1
 SIGMAS = 4
 
 
-def check(run: Run) -> Fault | None:
+@detector(*CURVES)
+def check(run: RunView) -> Fault | None:
     rates = finite(run.curve("learning_rate"))
     idle = find_idle_steps(run)
     if idle is None:
@@ -49,7 +50,7 @@ def check(run: Run) -> Fault | None:
     return symptom(NAME, run, "error" if count == len(rates) else "warning", first, lines, evidence)
 
 
-def find_idle_steps(run: Run) -> tuple[int, int] | None:
+def find_idle_steps(run: RunView) -> tuple[int, int] | None:
     """The first and last step of the first stretch that was wasted at a rate of zero."""
     rates = finite(run.curve("learning_rate"))
     for streak in streaks(rates.values == 0):
@@ -63,7 +64,7 @@ def find_idle_steps(run: Run) -> tuple[int, int] | None:
     return None
 
 
-def _scaler_may_be_starting(run: Run, step: int) -> bool:
+def _scaler_may_be_starting(run: RunView, step: int) -> bool:
     """A warm-up stays at zero for as long as a GradScaler skips steps."""
     applied = len(finite(run.curve("grad_norm").until(step)))
     return step <= 2 * SCALER_HALVINGS and applied < MIN_STREAK
@@ -76,6 +77,3 @@ def _falls(loss: Series, first: int, last: int) -> bool:
         return False
     drop, error = fall(values, len(values) // 3)
     return drop > SIGMAS * error
-
-
-DETECTOR = Detector(NAME, check, page=__doc__, needs=CURVES)

@@ -1,0 +1,1 @@
+"""Adapters that do not train, load, merge or save as they should."""

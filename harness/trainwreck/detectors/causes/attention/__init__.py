@@ -1,0 +1,1 @@
+"""What a model's output depends on, and should not."""

@@ -1,0 +1,1 @@
+"""The rows and the inputs that reach the model."""

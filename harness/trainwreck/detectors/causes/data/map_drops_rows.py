@@ -1,0 +1,75 @@
+"""**What it checks.** No `Dataset.map(..., batched=True)` before the run returned exactly as many rows for each batch
+as the batch has columns, and threw most of the data away in doing so. Older releases of trl call `formatting_func`
+through such a map. It also reports a tokenizer whose truncation cuts off 95% of the text or more.
+
+**Why it hurts.** A batch is a dictionary of columns, so `len(batch)` counts columns. A function that loops over
+`range(len(batch))` keeps the first few rows of each 1,000. Nothing fails: the model learns those rows by heart, and
+its loss looks excellent. The same comes of a file that is split on the wrong line ending, and so becomes one row.
+
+**Known false alarms.** The map may have made a data set that is not trained on, so this is a warning. Maps that ran
+before `trainwreck.watch` was called, and maps of a streamed data set, are not seen.
+
+**Fix.** Loop over one column, as in `range(len(batch["text"]))`, or `zip` the columns.
+"""
+
+from trainwreck.detectors.base import (
+    Fault,
+    Location,
+    NotApplicable,
+    RunView,
+    Severity,
+    detector,
+    lines,
+)
+from trainwreck.detectors.wording import counted
+from trainwreck.run.measurements.preparation import BatchedMap, ShrinkingMaps
+from trainwreck.run.records.data import Data
+
+# Packing also leaves few rows, but keeps the bytes.
+MAX_SHARE_OF_ROWS, MAX_SHARE_OF_BYTES = 0.1, 0.2
+MAX_SHARE_OF_TOKENS, FEW_ROWS = 0.05, 32
+
+
+@detector(ShrinkingMaps, Data, at="trainer, loader")
+def check(run: RunView) -> Fault | None:
+    events = run.events_of(ShrinkingMaps)
+    if not events and not run.events_of(Data):
+        raise NotApplicable("No stage of the data's preparation was seen.")
+    maps = [one for event in events for one in event.maps]
+    found = max(filter(_counts_columns, maps), key=lambda one: one.rows_given, default=None)
+    if found is None:
+        return next(filter(None, map(_cut_to_nothing, run.events_of(Data))), None)
+    message = lines(
+        f"A batched map kept {found.rows_kept:,} of {found.rows_given:,} rows.",
+        f"That is {counted(found.columns, 'row')} for each batch, and the data set has "
+        f"{counted(found.columns, 'column')}: len(batch) counts columns, not rows.",
+        f"The map called {found.function}.",
+    )
+    fix = "In that function, or in a formatting_func that it calls, loop over len(batch[column]) and not len(batch)."
+    return Fault("warning", message, fix, events[0].step, vars(found).copy())
+
+
+def _cut_to_nothing(stage: Data) -> Fault | None:
+    kept, cut = (stage.details.get(name, 0) for name in ("tokens_kept", "tokens_cut"))
+    if stage.name != "tokenizer" or not cut or kept > MAX_SHARE_OF_TOKENS * (kept + cut):
+        return None
+    rows = stage.rows_in or 1
+    message = lines(
+        f"Truncation keeps only {kept:,} of about {kept + cut:,} tokens.",
+        f"The tokenizer was given {counted(rows, 'row')}, of about {(kept + cut) // rows:,} tokens each.",
+    )
+    fix = (
+        "See how the text is split into rows, such as by line endings. Split long texts, or raise max_length."
+    )
+    location = Location(stage.file, stage.line) if stage.file and stage.line else None
+    # Of long documents, the beginning may be all that is wanted.
+    severity: Severity = "warning" if rows < FEW_ROWS else "note"
+    return Fault(severity, message, fix, stage.step, {"rows": rows, **stage.details}, location=location)
+
+
+def _counts_columns(found: BatchedMap) -> bool:
+    return (
+        found.rows_kept == found.columns * found.batches
+        and found.rows_kept <= MAX_SHARE_OF_ROWS * found.rows_given
+        and found.share_of_bytes <= MAX_SHARE_OF_BYTES
+    )

@@ -1,0 +1,1 @@
+"""How ranks share the data and the weights."""

@@ -1,0 +1,1 @@
+"""The gradient, from the backward pass to the optimizer."""

@@ -1,0 +1,63 @@
+"""**What it checks.** Few answers are cut off by the length limit. A row counts as cut if it has the greatest length
+and its labels run to its end with no end-of-sequence token, while shorter rows do end in one. `check` counts the whole
+data set, and `watch` the rows that are fed. Plain text, which has no answers, is not judged. It also reports a chat
+template that leaves out a fifth of the words of each chat's last answer, as some do with the reasoning.
+
+**Why it hurts.** The model never sees how those answers end, so it learns to write on where it should stop.
+
+**Known false alarms.** None is known. If you accept the loss to save memory, ignore this detector.
+
+**Fix.** Raise `max_length`, or drop the rows that do not fit. Train with a template that keeps the whole answer.
+"""
+
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
+from trainwreck.detectors.dataset_counts import among, latest_counts, least_share
+from trainwreck.run.measurements.dataset import DatasetCounts
+from trainwreck.run.records.data import Data
+from trainwreck.run.records.settings import Settings
+
+FEWEST_ROWS = 5
+MOSTLY = 0.9
+WARNING_SHARE, NOTE_SHARE = 0.2, 0.02
+
+
+@detector(
+    Settings, DatasetCounts, Data, at="arguments, trainer, loader", follows=("labels", "data", "tokenizer")
+)
+def check(run: RunView) -> Fault | None:
+    if fault := next(filter(None, map(_dropped_by_the_template, run.events_of(Data))), None):
+        return fault
+    counts = latest_counts(run)
+    if counts.cut < FEWEST_ROWS or (share := least_share(counts.cut, counts)) < NOTE_SHARE:
+        return None
+    if counts.shorter_ended < max(FEWEST_ROWS, MOSTLY * counts.shorter):
+        raise NotApplicable(
+            "Shorter rows do not end in a special token, so a whole answer looks like a cut one."
+        )
+    return Fault(
+        "warning" if share >= WARNING_SHARE else "note",
+        f"{among(counts.cut, counts)} are cut off at {counts.longest:,} tokens, before their answer ends.",
+        "Raise the length limit, or drop the rows that do not fit.",
+        counts.step,
+        {"cut": counts.cut, "counted": counts.rows, "scope": counts.scope, "length": counts.longest},
+        setting="max_length",
+    )
+
+
+def _dropped_by_the_template(stage: Data) -> Fault | None:
+    words, lost, rows = (stage.details.get(name, 0) for name in ("words", "words_lost", "rows_cut"))
+    if (
+        stage.name != "chat-template"
+        or rows < max(FEWEST_ROWS, (stage.rows_in or 0) / 2)
+        or lost < WARNING_SHARE * words
+    ):
+        return None
+    message = lines(
+        f"The chat template leaves out {lost / words:.0%} of the words of the last answer, "
+        f"in {rows:,} of the {stage.rows_in:,} chats that were read.",
+        "The model is never trained on them.",
+    )
+    fix = "Compare a row with apply_chat_template(row, tokenize=False), and use a template that keeps the answer."
+    return Fault(
+        "warning", message, fix, stage.step, dict(stage.details), setting="chat_template", at="tokenizer"
+    )

@@ -1,0 +1,1 @@
+"""What fp16 and bf16 lose."""

@@ -1,0 +1,1 @@
+"""DPO, GRPO and their rewards."""
