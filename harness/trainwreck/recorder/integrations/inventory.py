@@ -229,6 +229,7 @@ ATTRIBUTES = {
     "torch.utils.data:BatchSampler": "sampler",
     "torch.utils.data:DistributedSampler": "epoch shuffle",
     "torch.nn.modules.dropout": "_DropoutNd",
+    _MODULE: "_global_forward_pre_hooks",
     "torch.nn.modules.batchnorm": "_BatchNorm track_running_stats",
     "torch.nn:Module": "_compiled_call_impl _modules _parameters training",
     "torch.optim.lr_scheduler": "last_epoch lr_lambdas optimizer",

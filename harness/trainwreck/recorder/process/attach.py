@@ -1,18 +1,20 @@
 """Turns the recorder on and off for this process. Only the standard library is imported until torch is."""
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from types import ModuleType
 from typing import Any
 
 from trainwreck.recorder.integrations.inventory import CHANGES, LIBRARIES, MEASURING, PATCHES, Patch, resolve
-from trainwreck.recorder.process import active, experiment, libraries
+from trainwreck.recorder.process import active, libraries
 from trainwreck.recorder.process.active import warn
 from trainwreck.recorder.process.imports import expect, when_imported
-from trainwreck.recorder.process.options import Experiment, Options
+from trainwreck.recorder.process.options import Options
 from trainwreck.recorder.process.signals import report_signals
 
 # A forked process frees nothing of its parent's: freeing pinned memory calls CUDA, which aborts a fork.
@@ -35,19 +37,12 @@ def attach(options: Options) -> None:
     # Any of these may be what first imports torch, and so be half done when the recorder starts.
     expect([*LIBRARIES, *(patch.module for patch in chain(PATCHES, MEASURING, *CHANGES.values()))])
     if options.experiment:
-        _join(options.experiment)
-    when_imported("torch", start)
-
-
-def _join(wanted: Experiment) -> None:
-    """Its patches come first, and so lie inside the recorder's, which then see the run as it is changed."""
-
-    def start(torch: ModuleType) -> None:
-        _load("trainwreck.why.patches.conditions:Measuring", torch)
-        for patch in (*CHANGES.get(wanted.change or "", ()), *MEASURING):
-            when_imported(patch.module, functools.partial(_apply, patch))
-
-    experiment.begin(wanted)
+        resolve("trainwreck.why.patches.experiment:begin")(options.experiment)
+        # Its patches come first, and so lie inside the recorder's, which then see the run as it is changed.
+        patches = [*CHANGES.get(options.experiment.change or "", ()), *MEASURING]
+        when_imported(
+            "torch", lambda _: _hook({"torch": "trainwreck.why.patches.conditions:Measuring"}, patches)
+        )
     when_imported("torch", start)
 
 
@@ -66,38 +61,41 @@ def finish(error: BaseException | None = None) -> None:
 
 @functools.cache
 def install_hooks() -> None:
-    for package, library in LIBRARIES.items():
-        when_imported(package, functools.partial(_load, library))
-    for patch in PATCHES:
-        when_imported(patch.module, functools.partial(_apply, patch))
+    _hook(LIBRARIES, PATCHES)
     atexit.register(lambda: finish(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)))
     os.register_at_fork(after_in_child=_start_afresh)
 
 
+def _hook(kinds: dict[str, str], patches: Iterable[Patch]) -> None:
+    for package, library in kinds.items():
+        when_imported(package, functools.partial(_load, library))
+    for patch in patches:
+        when_imported(patch.module, functools.partial(_apply, patch))
+
+
 def _load(name: str, package: ModuleType) -> None:
-    try:
+    with _or_unhooked(package.__name__, package):
         kind = resolve(name)
-        if not any(type(library) is kind for library in libraries.loaded):
+        if kind not in map(type, libraries.loaded):
             libraries.loaded.append(kind())
-    except Exception as error:
-        _give_up(package.__name__, package, error)
 
 
 def _apply(patch: Patch, module: ModuleType) -> None:
-    try:
+    with _or_unhooked(patch.part, module):
         from trainwreck.recorder.process import patching
 
         patching.apply(module, patch)
+
+
+@contextlib.contextmanager
+def _or_unhooked(part: str, module: ModuleType) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
-        _give_up(patch.part, module, error)
-
-
-def _give_up(part: str, module: ModuleType, error: Exception) -> None:
-    if part not in active.unhooked:
-        active.unhooked[part] = (
-            f"this version of {module.__name__} is not understood ({type(error).__name__})"
-        )
-        warn(f"{active.unhooked[part]}: {error!s:.200}")  # the message stays out of the recording
+        if part not in active.unhooked:
+            why = f"this version of {module.__name__} is not understood ({type(error).__name__})"
+            active.unhooked[part] = why  # the message stays out of the recording
+            warn(f"{why}: {error!s:.200}")
 
 
 def _start_afresh() -> None:

@@ -9,15 +9,17 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from multiprocessing.connection import Connection
 from types import FrameType
 from typing import Any
 
 from trainwreck.recorder.process import stacks
 from trainwreck.recorder.process.devices import lasting_fault
+from trainwreck.recorder.process.guard import failure_of
 from trainwreck.recorder.process.heartbeat import Heartbeat, latest, unended
 from trainwreck.recorder.process.memory_use import memory_peaks
 from trainwreck.run.records.memory import MemoryPeaks
-from trainwreck.run.records.progress import BlindSpot, End, How
+from trainwreck.run.records.progress import End, How
 
 _ERROR_KINDS = {
     "out of memory": ("out of memory", "allocate memory", "bad_alloc", "alloc_failed"),
@@ -34,9 +36,8 @@ def end(heartbeat: Heartbeat, how: How, error: BaseException | None) -> None:
         return
     if seen and seen.how == "idle" and heartbeat.thread != threading.get_ident() and how == "exception":
         how, error = "finished", None  # its thread was done before another one raised
-    heartbeat.write(
-        _failure(heartbeat, error) if error else End(how=how, exception=None, at_exit=_exiting.is_set())
-    )
+    ending = _failure(heartbeat, error) if error else End(how=how, exception=None, at_exit=_exiting.is_set())
+    heartbeat.write(ending)
 
 
 def task_returned(thread: int, error: BaseException | None = None) -> None:
@@ -47,9 +48,8 @@ def task_returned(thread: int, error: BaseException | None = None) -> None:
 
 
 def hook_failed(part: str, error: Exception) -> None:
-    why = f"the recorder failed here with {type(error).__name__}"
     for heartbeat in list(unended):
-        heartbeat.write(BlindSpot(part=part, why=why, failed=True))
+        heartbeat.write(failure_of(part, error))
 
 
 def install_hooks() -> None:
@@ -71,8 +71,6 @@ def _hook_exits() -> None:
 @functools.cache
 def _hook_pool_results() -> None:
     """`with Pool()` kills its workers as soon as it has their results, so the end is written before they are sent."""
-    from multiprocessing.connection import Connection
-
     _hear(Connection, "send_bytes", _sending)
 
 

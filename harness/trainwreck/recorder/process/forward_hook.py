@@ -5,20 +5,17 @@ modules run at full speed, and torch.compile never meets a hook inside the model
 has to stay, and each thread only ignores it.
 """
 
-import os
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn.modules.module import _global_forward_pre_hooks
 
+_KEY = -1  # torch numbers its own from 0. To register anew would make a handle five times in every step
 _hook: Callable[..., None] | None = None
-_handle: Any = None
 _on = False
 _aside: dict[int, int] = {}  # by thread: how many times over it has stepped aside
 _training: set[threading.Thread] = set()
-_switching = threading.RLock()
 
 
 def set_hook(hook: Callable[..., None]) -> None:
@@ -87,19 +84,13 @@ def is_capturing() -> bool:
 
 
 def _switch() -> None:
-    global _handle
-    with _switching:
-        wanted = _on and (not _aside or (len(_training) > 1 and other_threads_train()))
-        if wanted and _handle is None and _hook is not None:
-            _handle = register_module_forward_pre_hook(_hook)
-        elif not wanted and _handle is not None:
-            _handle.remove()
-            _handle = None
+    # It looks again after each change, since another thread may have switched meanwhile.
+    while (hook := _wanted_hook()) is not _global_forward_pre_hooks.get(_KEY):
+        if hook is None:
+            _global_forward_pre_hooks.pop(_KEY, None)
+        else:
+            _global_forward_pre_hooks[_KEY] = hook
 
 
-def _new_lock() -> None:
-    global _switching
-    _switching = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_new_lock)
+def _wanted_hook() -> Callable[..., None] | None:
+    return _hook if _on and (not _aside or (len(_training) > 1 and other_threads_train())) else None

@@ -39,11 +39,13 @@ class Guard:
             return
         if isinstance(error, CannotSee):
             self.blind_spots[part] = BlindSpot(part=part, why=str(error), remedy=error.remedy)
-            return
-        if fault := lasting_fault(error):  # the script's own next call to the device raises it too
+        elif fault := lasting_fault(error):  # the script's own next call to the device raises it too
             self.blind_spots[part] = BlindSpot(part=part, why=f"the GPU had stopped: {fault}")
-            return
-        # The message stays out of the recording, since it can hold a path or training text.
-        why = f"the recorder failed here with {type(error).__name__}"
-        self.blind_spots[part] = BlindSpot(part=part, why=why, failed=True)
-        warn(f"no longer recording {part}: {error!r:.300}. The run goes on.")
+        else:
+            self.blind_spots[part] = failure_of(part, error)
+            warn(f"no longer recording {part}: {error!r:.300}. The run goes on.")
+
+
+def failure_of(part: str, error: Exception) -> BlindSpot:
+    """The message stays out of the recording, since it can hold a path or training text."""
+    return BlindSpot(part=part, why=f"the recorder failed here with {type(error).__name__}", failed=True)

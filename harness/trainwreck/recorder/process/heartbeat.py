@@ -16,9 +16,8 @@ from trainwreck.run.records.progress import End
 _RECENT_STEPS = 32
 
 unended: dict["Heartbeat", None] = {}  # the runs of this process that have no end yet
-latest: dict[
-    int, "Heartbeat"
-] = {}  # by thread: a GAN's two runs take turns, and only the last to step can stall
+# By thread: a GAN's two runs take turns, and only the last to step can stall.
+latest: dict[int, "Heartbeat"] = {}
 os.register_at_fork(after_in_child=unended.clear)
 os.register_at_fork(after_in_child=latest.clear)
 

@@ -40,10 +40,8 @@ class MemoryGauge:
 
 
 def memory_peaks() -> list[Peak]:
-    return [
-        Peak(place="host", bytes=peak_bytes(resource.RUSAGE_SELF), limit_bytes=_host_limit()),
-        *_devices(),
-    ]
+    host = Peak(place="host", bytes=peak_bytes(resource.RUSAGE_SELF), limit_bytes=_host_limit())
+    return [host, *_devices()]
 
 
 def peak_bytes(who: int) -> int:
@@ -77,18 +75,12 @@ def _cgroup_files(version_2: str, version_1: str) -> Iterator[str]:
     lines = []
     with contextlib.suppress(OSError):
         lines = OWN_CGROUPS.read_text().splitlines()
-    for line in lines:
-        _, controllers, path = line.split(":", 2)
+    for _, controllers, path in (line.split(":", 2) for line in lines):
         if controllers in ("", "memory"):
-            group = Path(path.lstrip("/"))
+            group, name = Path(path.lstrip("/")), version_1 if controllers else version_2
             for folder in (group, *group.parents):
-                try:
-                    text = (
-                        CGROUPS / controllers / folder / (version_1 if controllers else version_2)
-                    ).read_text()
-                except OSError:
-                    continue
-                yield text.strip()
+                with contextlib.suppress(OSError):
+                    yield (CGROUPS / controllers / folder / name).read_text().strip()
 
 
 def _devices() -> Iterator[Peak]:

@@ -115,11 +115,8 @@ def parameters_of(function: Any, patch: Patch) -> Parameters:
             raise TypeError(f"{patch.target} takes no argument {names}")
         parameter = parameters[name]
         position = list(parameters).index(name) if parameter.kind is not parameter.KEYWORD_ONLY else -1
-        found[names.partition("|")[0]] = (
-            position,
-            name,
-            None if parameter.default is parameter.empty else parameter.default,
-        )
+        default = None if parameter.default is parameter.empty else parameter.default
+        found[names.partition("|")[0]] = (position, name, default)
     return Parameters(list(parameters), found)
 
 

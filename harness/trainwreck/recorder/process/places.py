@@ -7,10 +7,10 @@ import os
 import re
 import sys
 import sysconfig
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from trainwreck.recorder.process.stacks import code_line, is_users_file, short_name
@@ -30,14 +30,12 @@ _LOSS_IS_MADE = re.compile(r"\s*(\w*loss\w*)\s*=(?!=)(?!.*\b\1\b(?<!\.loss))")
 class Places:
     def __init__(self, keep_text: bool) -> None:
         self._keep_text = keep_text
-        self._reached: defaultdict[str, deque[tuple[set[int], Place]]] = defaultdict(
-            lambda: deque(maxlen=KEPT_OF_A_ROLE)
-        )
+        self._reached: dict[str, deque[tuple[set[int], Place]]] = {}
 
     def reached(self, role: str, things: Iterable[Any] = ()) -> Place | None:
         """The user's code is making or using `things`, which are known again by their identity."""
         if place := here(role, self._keep_text):
-            self._reached[role].append((set(map(id, things)), place))
+            self._reached.setdefault(role, deque(maxlen=KEPT_OF_A_ROLE)).append((set(map(id, things)), place))
         return place
 
     def behind(self, things: Iterable[Any]) -> Iterator[Place]:
@@ -49,13 +47,16 @@ class Places:
 
 def here(role: str, keep_text: bool) -> Place | None:
     frame = _users_frame()
-    return frame and _call_at(role, frame.f_code, frame.f_lasti, keep_text)
+    return frame and of_frame(role, frame, keep_text)
 
 
 def of_frame(role: str, frame: FrameType, keep_text: bool) -> Place | None:
     """None where the frame is a library's."""
     code = frame.f_code
-    return _call_at(role, code, frame.f_lasti, keep_text) if _is_own_code(code.co_filename) else None
+    if not _is_own_code(code.co_filename):
+        return None
+    first, last, *_ = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None), (None, None))
+    return _place(role, code.co_filename, first, last or first, keep_text) if first else None
 
 
 def where_the_loss_is_made(keep_text: bool) -> Place | None:
@@ -81,15 +82,11 @@ def defined(role: str, function: Any, keep_text: bool) -> Place | None:
 
 def config_files() -> Iterator[Place]:
     """The line of each key, and no value, in the config files that the command line names."""
-    for file in (one.rpartition("=")[2] for one in sys.argv[1:]):
-        if (
-            file.endswith(_CONFIG_SUFFIXES)
-            and Path(file).is_file()
-            and Path(file).stat().st_size < MAX_CONFIG_BYTES
-        ):
-            lines = enumerate(Path(file).read_text(errors="replace").splitlines(), 1)
+    for file in (Path(one.rpartition("=")[2]) for one in sys.argv[1:] if one.endswith(_CONFIG_SUFFIXES)):
+        if file.is_file() and file.stat().st_size < MAX_CONFIG_BYTES:
+            lines = enumerate(file.read_text(errors="replace").splitlines(), 1)
             keys = {found[1]: number for number, line in lines if (found := _CONFIG_KEY.match(line))}
-            yield Place(role="config", file=short_name(file), line=1, arguments=keys, source=None)
+            yield Place(role="config", file=short_name(str(file)), line=1, arguments=keys, source=None)
 
 
 def _users_frame() -> FrameType | None:
@@ -107,11 +104,6 @@ def _only_passes_on(frame: FrameType) -> bool:
 def _is_own_code(file: str) -> bool:
     is_generated = file.startswith("<") and not linecache.getline(file, 1)
     return is_users_file(file) and not file.startswith(_NOT_THE_USERS) and not is_generated
-
-
-def _call_at(role: str, code: CodeType, instruction: int, keep_text: bool) -> Place | None:
-    first, last, *_ = next(itertools.islice(code.co_positions(), instruction // 2, None), (None, None))
-    return _place(role, code.co_filename, first, last or first, keep_text) if first else None
 
 
 def _place(role: str, file: str, first: int, last: int, keep_text: bool) -> Place:

@@ -72,10 +72,8 @@ class Recorder:
         with self.occupied():
             self.guard("notes", self.runs.write_what_is_left)
             for thread, loop in list(self._loops.items()):
-                ended_before = _has_ended(thread)
-                self.guard(
-                    "ending", loop.end, "finished" if ended_before else how, None if ended_before else error
-                )
+                ending = ("finished", None) if _has_ended(thread) else (how, error)
+                self.guard("ending", loop.end, *ending)
             for run_recorder in self.runs.all:
                 self.guard("ending", run_recorder.end, how, error)
 

@@ -6,6 +6,7 @@ import linecache
 import os
 import re
 import sysconfig
+import traceback
 from pathlib import Path
 from types import CodeType, FrameType
 
@@ -58,9 +59,8 @@ def shared_depth(step: list[Position], now: list[Position]) -> int:
 def has_returned(step: list[Position], now: list[Position]) -> bool:
     """Whether the thread, task or notebook cell that took the step is over."""
     task = _task_depth(step)
-    return task < len(step) and [code for code, _ in step[: task + 1]] != [
-        code for code, _ in now[: task + 1]
-    ]
+    calls_then, calls_now = ([code for code, _ in stack[: task + 1]] for stack in (step, now))
+    return task < len(step) and calls_then != calls_now
 
 
 def is_in_loop(step: list[Position], now: list[Position]) -> bool:
@@ -73,13 +73,11 @@ def is_in_loop(step: list[Position], now: list[Position]) -> bool:
 
 
 def _task_depth(stack: list[Position]) -> int:
-    files = (code.co_filename for code, _ in stack)
-    depths = (
-        depth
-        for depth, file in enumerate(files, 1)
-        if not is_users_file(file) and any(name in file for name in _DISPATCHERS)
-    )
-    return max(depths, default=0)
+    for depth in range(len(stack), 0, -1):
+        file = stack[depth - 1][0].co_filename
+        if any(name in file for name in _DISPATCHERS) and not is_users_file(file):
+            return depth
+    return 0
 
 
 @functools.lru_cache(maxsize=256)
@@ -103,10 +101,7 @@ def _leads_to(code: CodeType, start: int, goal: int) -> bool:
 
 def described(frame: FrameType | None, shared: int, keep_text: bool) -> list[Frame]:
     """Outermost first, without our own frames. The first `shared` are the calls that took the step."""
-    frames = []
-    while frame is not None:
-        frames.append(frame)
-        frame = frame.f_back
+    frames = [frame for frame, _ in traceback.walk_stack(frame)] if frame else []
     stack = [
         _described(frame, depth < shared, keep_text)
         for depth, frame in enumerate(reversed(frames))
@@ -139,9 +134,8 @@ def code_line(file: str, number: int) -> str:
 
 
 def is_users_file(file: str) -> bool:
-    return not file.startswith((_STANDARD_LIBRARY, *_OUR_PACKAGE, "<frozen")) and not _OF_A_LIBRARY.search(
-        file
-    )
+    is_pythons_or_ours = file.startswith((_STANDARD_LIBRARY, *_OUR_PACKAGE, "<frozen"))
+    return not is_pythons_or_ours and not _OF_A_LIBRARY.search(file)
 
 
 def short_name(file: str) -> str:

@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import functools
 import os
 import signal
 import statistics
@@ -20,16 +21,14 @@ TICK_SECONDS = 1.0
 REPORT_AT_SECONDS = (5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800)
 _STRAY_LOOKS = 2  # a loop that polls is now and then caught outside its `sleep`
 
-_started_in: int | None = None
 
-
+@functools.cache
 def start() -> None:
-    """Once in each process: a fork inherits no thread."""
-    global _started_in
-    if _started_in != os.getpid():
-        _started_in = os.getpid()
-        with contextlib.suppress(RuntimeError):  # the interpreter is shutting down
-            _thread.start_new_thread(_keep_watch, ())  # not `threading`: a script may join all that it lists
+    with contextlib.suppress(RuntimeError):  # the interpreter is shutting down
+        _thread.start_new_thread(_keep_watch, ())  # not `threading`: a script may join all that it lists
+
+
+os.register_at_fork(after_in_child=start.cache_clear)  # a fork inherits no thread
 
 
 def _keep_watch() -> None:
@@ -38,13 +37,13 @@ def _keep_watch() -> None:
     while True:
         time.sleep(TICK_SECONDS)
         try:
-            watches = _tick(watches)
+            _tick(watches)
         except Exception as error:
             endings.hook_failed("stalls", error)
             return
 
 
-def _tick(watches: dict[Heartbeat, "_Watch"]) -> dict[Heartbeat, "_Watch"]:
+def _tick(watches: dict[Heartbeat, "_Watch"]) -> None:
     paused = [p for p in list(latest.values()) if p in unended and time.monotonic() - p.time > TICK_SECONDS]
     for heartbeat, watch in list(watches.items()):
         if heartbeat not in paused or heartbeat.steps_taken != watch.steps_taken:
@@ -55,7 +54,6 @@ def _tick(watches: dict[Heartbeat, "_Watch"]) -> dict[Heartbeat, "_Watch"]:
         else:
             watches[heartbeat] = watches.get(heartbeat) or _Watch(heartbeat)
             watches[heartbeat].look(_frame_of(heartbeat))
-    return watches
 
 
 def _frame_of(heartbeat: Heartbeat) -> FrameType | None:
@@ -72,8 +70,9 @@ class _Watch:
         self._looked = time.monotonic()
         self._stack: list[stacks.Position] = []
         self._passes, self._strays = heartbeat.passes, 0
-        self._work = (self._looked, *_work_done())
+        self._work = _work_done()
         self._written: Pause | None = None
+        self._marks = (0.0, 0.0)  # that it had reached
 
     def look(self, frame: FrameType | None) -> None:
         now, stack = time.monotonic(), stacks.positions(frame)
@@ -82,17 +81,11 @@ class _Watch:
         self._still_seconds += passed
         self._strays = 0 if stack == self._stack else self._strays + 1
         if self._strays > _STRAY_LOOKS or self.heartbeat.passes != self._passes or not self._stack:
-            self._stack, self._passes, self._strays, self._still_seconds = (
-                stack,
-                self.heartbeat.passes,
-                0,
-                0.0,
-            )
-        before = (self._written.seconds, self._written.still_seconds) if self._written else (0.0, 0.0)
-        if not self._strays and list(map(_mark, before)) != [
-            _mark(self._seconds),
-            _mark(self._still_seconds),
-        ]:
+            self._stack, self._passes = stack, self.heartbeat.passes
+            self._strays, self._still_seconds = 0, 0.0
+        marks = _mark(self._seconds), _mark(self._still_seconds)
+        if not self._strays and marks != self._marks:
+            self._marks = marks
             self._write(frame)
 
     def close(self) -> None:
@@ -100,9 +93,10 @@ class _Watch:
             self.heartbeat.write(replace(self._written, seconds=self._seconds, time=time.time(), over=True))
 
     def _write(self, frame: FrameType | None) -> None:
-        heartbeat, work = self.heartbeat, (time.monotonic(), *_work_done())
+        heartbeat, work = self.heartbeat, _work_done()
         span, cpu_seconds, io_bytes = (now - then for now, then in zip(work, self._work, strict=True))
-        self._work = work
+        self._work, recent = work, list(heartbeat.step_seconds)
+        shared = stacks.shared_depth(heartbeat.stack, self._stack)
         self._written = Pause(
             step=heartbeat.next_step,
             time=time.time(),
@@ -110,17 +104,13 @@ class _Watch:
             still_seconds=self._still_seconds,
             cpu_share=max(cpu_seconds, 0) / span,
             bytes_per_second=max(io_bytes, 0) / span,
-            usual_step_seconds=statistics.median(recent)
-            if (recent := list(heartbeat.step_seconds))
-            else None,
+            usual_step_seconds=statistics.median(recent) if recent else None,
             longest_step_seconds=heartbeat.longest_step_seconds,
             passes=heartbeat.passes,
             with_gradients=heartbeat.with_gradients,
             in_eval_mode=heartbeat.in_eval_mode,
             in_loop=stacks.is_in_loop(heartbeat.stack, self._stack),
-            stack=stacks.described(
-                frame, stacks.shared_depth(heartbeat.stack, self._stack), heartbeat.keep_text
-            ),
+            stack=stacks.described(frame, shared, heartbeat.keep_text),
             collectives=devices.collectives_begun(),
             queues_collectives=devices.queues_collectives(),
         )
@@ -135,13 +125,13 @@ def _mark(seconds: float) -> float:
     return mark
 
 
-def _work_done() -> tuple[float, float]:
-    """CPU seconds with those of the children, such as data workers, and bytes read and written. Linux tells most."""
+def _work_done() -> tuple[float, float, float]:
+    """The time, CPU seconds with those of data workers and other children, and bytes moved. Linux tells most."""
     times, io_bytes = os.times(), 0
     with contextlib.suppress(OSError, ValueError, IndexError):
         counts = Path("/proc/self/io").read_text().split()
         io_bytes = int(counts[1]) + int(counts[3])
-    return sum(times[:4]) + _cpu_seconds_below(str(os.getpid())), io_bytes
+    return time.monotonic(), sum(times[:4]) + _cpu_seconds_below(str(os.getpid())), io_bytes
 
 
 def _cpu_seconds_below(pid: str) -> float:

@@ -55,9 +55,9 @@ if not os.fork():
 _held: list[object] = []  # for as long as the process lives
 
 
-def join(plan: Plan) -> Options:
-    """Protect the user's files and trackers from this process, and return how it is to record."""
-    entry = plan.to_path_entry()
+def join(entry: str) -> None:
+    """Protect the user's files and trackers from this process, and tell it in its environment how to record."""
+    plan = Plan.from_path_entry(entry)
     if not plan.scratch.overlay_mark.exists():
         plan = _redirect(plan)
     scratch = plan.scratch
@@ -78,7 +78,6 @@ def join(plan: Plan) -> Options:
     _thread.start_new_thread(_end_after, (plan.time_limit + SECONDS_PAST_THE_LIMIT,))
     options = replace(Options.from_json(plan.options), out=out, stop_file=str(scratch.stop_file))
     os.environ[ENVIRONMENT_VARIABLE] = options.to_json()
-    return options
 
 
 def confine(plan: Plan) -> bool:

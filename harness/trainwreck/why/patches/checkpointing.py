@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from trainwreck.recorder.process import experiment
+from trainwreck.why.patches import experiment
 from trainwreck.why.patches.wrapping import around
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from trainwreck.recorder.loop.trained_model import local
-from trainwreck.recorder.process import experiment
+from trainwreck.why.patches import experiment
 from trainwreck.why.patches.wrapping import around
 
 

@@ -9,11 +9,11 @@ from typing import Any
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import StepState
-from trainwreck.recorder.process import experiment
 from trainwreck.recorder.process.libraries import Library
 from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.tensors.graph import nodes_below
 from trainwreck.run.records.conditions import Conditions, Order
+from trainwreck.why.patches import experiment
 from trainwreck.why.patches.precision import HALF, name_of
 
 MOST_NODES = 50_000

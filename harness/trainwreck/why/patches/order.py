@@ -7,7 +7,7 @@ from itertools import islice
 from numbers import Integral
 from typing import Any
 
-from trainwreck.recorder.process import experiment
+from trainwreck.why.patches import experiment
 from trainwreck.why.patches.wrapping import around
 
 KEPT_INDICES = 256

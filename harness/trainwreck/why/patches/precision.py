@@ -9,7 +9,8 @@ from torch.nn.modules.module import (
     register_module_parameter_registration_hook,
 )
 
-from trainwreck.recorder.process import experiment, places
+from trainwreck.recorder.process import places
+from trainwreck.why.patches import experiment
 from trainwreck.why.patches.wrapping import around
 
 HALF = (torch.float16, torch.bfloat16)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from trainwreck.recorder.process import experiment
+from trainwreck.why.patches import experiment
 
 
 class _Stepping(threading.local):
