@@ -25,6 +25,18 @@ class Samples:
     is_whole: bool = True
 
 
+@dataclass(frozen=True)
+class _Layout:
+    """The samples without their losses."""
+
+    supervised: bytes | None  # the mask that it was made for
+    figures: NDArray[np.void]
+    tokens: NDArray[np.void]
+    notes: list[str | None]
+    positions: NDArray[np.intp]  # of each token, in the flattened batch
+    owners: NDArray[np.intp]  # the sample of each token
+
+
 class HostBatch:
     """Arrays are sequences by positions. An encoder-decoder's target stands to the right of its source."""
 
@@ -50,9 +62,9 @@ class HostBatch:
         if mask is None and self._positions is not None:
             self._unmark_trailing_padding(self._positions)
         self._kept = format.kept_sequences(len(self.ids))
-        self._documents = self._find_documents()
+        self._documents = self._find_documents(is_masked=mask is not None)
         self._spans: list[list[Span]] = []
-        self._owner: NDArray[Any] | None = None  # `samples` is asked before the forward pass and after it
+        self._layout: _Layout | None = None
 
     def _unmark_trailing_padding(self, positions: NDArray[Any]) -> None:
         """A packed sequence has no mask. Its padding is a last document that repeats one token."""
@@ -61,10 +73,10 @@ class HostBatch:
         restarted[:, :1] = False
         self.real &= ~np.logical_or.accumulate(restarted, axis=1)
 
-    def _find_documents(self) -> list[tuple[int, int, int]]:
+    def _find_documents(self, is_masked: bool) -> list[tuple[int, int, int]]:
         """Sequence, start and end of each document. Packed ones show where their positions start again."""
-        if not self.ids.shape[1]:
-            return [(sequence, 0, 0) for sequence in range(self._kept)]
+        if not is_masked and self._positions is None:
+            return [(sequence, 0, self.ids.shape[1]) for sequence in range(self._kept)]
         real = self.real[: self._kept]
         starts, ends = real.argmax(1).tolist(), (real.shape[1] - real[:, ::-1].argmax(1)).tolist()
         documents = []
@@ -93,63 +105,63 @@ class HostBatch:
 
     def place(self, spans: list[list[Span]]) -> None:
         """Take the rows that each of `documents()` holds."""
-        self._spans, self._owner = spans, None
+        self._spans, self._layout = spans, None
 
     def samples(self, micro_batch: int) -> Samples:
-        tokens, real = self._token_grid()
-        spans = [span for document in self._spans for span in document]
-        if self._owner is None or self._owner.shape != tokens.shape:
-            self._owner = self._owners(tokens.shape)
-        shown = np.flatnonzero(real | tokens["supervised"])  # padding matters only where it is in the loss
-        tokens, owner = tokens.take(shown), self._owner.take(shown)  # a mask is slow on records
-
-        figures = np.zeros(len(spans), format.SAMPLE)
+        """Asked before the forward pass and again after it, which as a rule adds only the losses."""
+        supervised = None if self.supervised is None else self.supervised.tobytes()
+        if self._layout is None or self._layout.supervised != supervised:
+            self._layout = self._lay_out(supervised)
+        layout = self._layout
+        figures, tokens, count = layout.figures, layout.tokens, len(layout.notes)
         figures["micro_batch"] = micro_batch
-        figures["row"] = [format.UNKNOWN if span.row is None else span.row for span in spans]
-        figures["flags"] = [format.FRAGMENT * span.fragment for span in spans]
-        figures["length"] = np.bincount(owner, minlength=len(spans))
-        counted = np.bincount(owner, tokens["supervised"], len(spans))
-        figures["supervised"] = format.UNKNOWN if self.supervised is None else counted
-        if self.sequence_loss is not None and len(self.sequence_loss) == len(spans):
+        if self.supervised is not None and self.token_loss is not None:
+            losses = self._on_the_grid(np.where(self.supervised, self.token_loss, 0))
+            tokens["loss"] = losses.take(layout.positions)
+        if self.sequence_loss is not None and len(self.sequence_loss) == count:
             figures["loss"] = self.sequence_loss
             figures["flags"] |= format.MEASURED | format.PER_SEQUENCE
             if self.supervised is None:
                 figures["supervised"] = 1
         elif self.token_loss is not None:
-            figures["loss"] = np.bincount(owner, tokens["loss"], len(spans)) / np.maximum(counted, 1)
+            sums = np.bincount(layout.owners, tokens["loss"], count)
+            figures["loss"] = sums / np.maximum(figures["supervised"], 1)
             figures["flags"] |= format.MEASURED | (0 if self.is_batch_first else format.UNKNOWN_AXIS)
-        answers = {name: values for name, values in self.answers.items() if len(values) == len(spans)}
-        return Samples(
-            figures,
-            tokens,
-            [span.note for span in spans],
-            self.other_inputs,
-            answers,
-            self._kept == len(self.ids),
-        )
+        answers = {name: values for name, values in self.answers.items() if len(values) == count}
+        return Samples(figures, tokens, layout.notes, self.other_inputs, answers, self._kept == len(self.ids))
 
-    def _token_grid(self) -> tuple[NDArray[np.void], NDArray[Any]]:
-        kept = slice(self._kept)
-        ids, real, first_target = self.ids[kept], self.real[kept], 0
+    def _lay_out(self, key: bytes | None) -> _Layout:
+        spans = [span for document in self._spans for span in document]
+        ids, shown = self.ids[: self._kept], self.real[: self._kept]
         if self.has_target and self.labels is not None:
-            ids, real = np.hstack([ids, self.labels[kept]]), np.hstack([real, self.labels[kept] != IGNORED])
-            first_target = self.ids.shape[1]
-        grid = np.zeros(ids.shape, format.TOKEN)
-        grid["id"] = ids
-        if self.supervised is not None:
-            grid["supervised"][:, first_target:] = self.supervised[kept]
-            if self.token_loss is not None:
-                grid["loss"][:, first_target:] = np.where(self.supervised[kept], self.token_loss[kept], 0)
-        return grid, real
+            labels = self.labels[: self._kept]
+            ids, shown = np.hstack([ids, labels]), np.hstack([shown, labels != IGNORED])
+        supervised = None if self.supervised is None else self._on_the_grid(self.supervised)
+        # Padding matters only where it is in the loss.
+        positions = (shown if supervised is None else shown | supervised).ravel().nonzero()[0]
+        owners = self._openings(ids.shape[1]).searchsorted(positions, "right") - 1
 
-    def _owners(self, shape: tuple[int, ...]) -> NDArray[Any]:
-        """The sample of each position. Padding belongs to the sample beside it."""
-        if not shape[1]:
-            return np.zeros(shape, np.int64)
+        tokens, figures = np.zeros(len(positions), format.TOKEN), np.zeros(len(spans), format.SAMPLE)
+        tokens["id"] = ids.take(positions)
+        figures["row"] = [format.UNKNOWN if span.row is None else span.row for span in spans]
+        figures["flags"] = [format.FRAGMENT * span.fragment for span in spans]
+        figures["length"] = np.bincount(owners, minlength=len(spans))
+        if supervised is None:
+            figures["supervised"] = format.UNKNOWN
+        else:
+            tokens["supervised"] = supervised.take(positions)
+            figures["supervised"] = np.bincount(owners, tokens["supervised"], len(spans))
+        return _Layout(key, figures, tokens, [span.note for span in spans], positions, owners)
+
+    def _on_the_grid(self, of_the_targets: NDArray[Any]) -> NDArray[Any]:
+        kept = of_the_targets[: self._kept]
+        return np.pad(kept, ((0, 0), (self.ids.shape[1], 0))) if self.has_target else kept
+
+    def _openings(self, width: int) -> NDArray[Any]:
+        """Where each sample begins in the flattened batch. Padding belongs to the sample beside it."""
         openings, previous = [], -1
-        for (sequence, start, _), spans in zip(self._documents, self._spans, strict=True):
+        for (sequence, start, _), spans in zip(self._documents, self._spans, strict=True) if width else ():
             for span in spans:
-                openings.append(sequence * shape[1] + (start + span.start if sequence == previous else 0))
+                openings.append(sequence * width + (start + span.start if sequence == previous else 0))
                 previous = sequence
-        lengths = np.diff([*openings, shape[0] * shape[1]])
-        return np.repeat(np.arange(len(openings)), lengths).reshape(shape)
+        return np.array(openings)

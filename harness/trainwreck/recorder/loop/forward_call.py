@@ -35,9 +35,7 @@ class ForwardCall:
     fed: Fed | None = None  # None for hidden states on their way from one module to the next
     draws_before: int = 0  # how many batches the DataLoaders had delivered
     expected_draw: Draw | None = None  # a guess, for as long as `fed` is on the device
-    losses: list[Callable[[HostBatch], object]] = field(
-        default_factory=list
-    )  # each lays a loss over the batch
+    losses: list[Callable[[HostBatch], object]] = field(default_factory=list)  # each sets `batch`'s losses
     batch: HostBatch | None = None  # once `fed` has been read
     draw: Draw | None = None  # what a DataLoader drew for it
     inputs: Inputs | None = None  # None where it cannot be run again

@@ -40,17 +40,14 @@ class Loop:
         self._unfollowed = Unfollowed()
         self._recent: dict[weakref.ref[Any], None] = {}  # modules that were called, wrappers and all
         self._stand_ins: dict[RunRecorder, ownership.LooseWeights] = {}
-        self._rivals: dict[
-            RunRecorder, RunRecorder
-        ] = {}  # a run -> another, whose loss goes through its weights
+        # For each run, a newer one whose loss goes through its weights.
+        self._adversaries: dict[RunRecorder, RunRecorder] = {}
         self._stepped_since_backward: set[int] = set()
         self._weights: WeightsAtBackward | None = None  # while an update by hand may follow
         self._doubtful: DoubtfulSteps | None = None  # while an optimizer holds them, and has never stepped
         self._inside: ForwardCall | None = None
         self.evaluating: RunRecorder | None = None  # which waits for the output of a call without gradients
-        self._witness: weakref.ref[Any] | None = (
-            None  # a weight that got a gradient in the last backward pass
-        )
+        self._witness: weakref.ref[Any] | None = None  # a parameter that the last backward pass reached
 
     # The boundaries of a run
 
@@ -262,8 +259,8 @@ class Loop:
         elif run_recorder is not guessed and guessed.optimizer is None and not guessed.run.steps_taken:
             guessed.end("finished")  # it began with a new optimizer, and the loop went back to an old one
             self._own.remove(guessed)
-        if rival := self._rivals.pop(run_recorder, None):
-            for one in (run_recorder, rival):
+        if adversary := self._adversaries.pop(run_recorder, None):
+            for one in (run_recorder, adversary):
                 one.run.describe({"adversarial": True})
         self._take_up(run_recorder)
         return run_recorder
@@ -296,7 +293,7 @@ class Loop:
         assert new.run.trained_model is not None and old.run.trained_model is not None
         theirs_reached = {id(weight) for _, weight in old.run.trained_model.trainable()}
         if (theirs - held) & reached or (held - theirs) & theirs_reached:
-            self._rivals[old] = new  # they are rivals if the older one steps again
+            self._adversaries[old] = new  # treat it as a GAN if both optimizers keep stepping
         new.run.trained_model.leave_out(theirs - held)
         old.run.trained_model.leave_out(held - theirs)
         self.step_state.norms_by_run.pop(new, None)
@@ -356,8 +353,6 @@ class Loop:
 
 
 def _weight_with_a_gradient(run_recorder: RunRecorder) -> weakref.ref[Any] | None:
-    trained_model = run_recorder.run.trained_model
-    weight = (
-        trained_model.middle_weight() if trained_model and not trained_model.sharded else None
-    )  # FSDP hides gradients
+    model = run_recorder.run.trained_model
+    weight = model.middle_weight() if model and not model.sharded else None  # FSDP hides gradients
     return weakref.ref(weight) if weight is not None and weight.grad is not None else None

@@ -38,9 +38,7 @@ class RunState:
         self.loss_is_readable = False  # from its autograd graph, which makes the logits needless
         self.ended = False
         self.trained_weights: Fetched | None = None  # the `weight_sample` after the latest step
-        self.done_once: set[object] = (
-            set()
-        )  # by the parts that are no observers, and have no state of their own
+        self.done_once: set[object] = set()  # by the parts that have no state of their own
         self._reported: set[str] = set()
         if described := self.guard("settings", driver.settings):
             self.describe(described)

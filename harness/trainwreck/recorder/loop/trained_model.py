@@ -93,9 +93,7 @@ class TrainedModel:
     def __init__(self, modules: Sequence[torch.nn.Module], shard_copies: int | None = None) -> None:
         self._modules = [weakref.ref(module) for module in modules]
         self.sharded = False
-        self.shard_copies = (
-            shard_copies  # under FSDP1, whose tensors do not tell: the ranks that hold each shard
-        )
+        self.shard_copies = shard_copies  # how many ranks hold each shard, which FSDP1's tensors do not tell
         self._left_out: set[int] = set()
         self._named: list[tuple[str, weakref.ref[Any]]] = []
         self.refresh()

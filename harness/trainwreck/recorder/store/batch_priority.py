@@ -1,11 +1,14 @@
-"""A quick guess at how much a step's batch will be wanted later. It decides only what is kept."""
+"""A quick guess at how much a step's batch will be wanted later. It decides only what is kept.
 
+It is plain Python, since on a few samples that costs a step less than numpy does.
+"""
+
+import heapq
 import math
 from collections import deque
 from statistics import median
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from trainwreck.run import format
@@ -23,12 +26,12 @@ class BatchPriority:
         self._first = True
 
     def of(self, loss: float | None, gradient_norm: float | None, samples: NDArray[Any]) -> float:
-        figures = [abs(loss or 0.0), math.sqrt(gradient_norm or 0.0), _worst_sample(samples)]
+        figures = [abs(loss or 0.0), math.sqrt(gradient_norm or 0.0), max([0.0, *_oddness(samples)])]
         # The first batch shows the faults that are in every batch.
         first, self._first = self._first, False
         if not math.isfinite(figures[0] + figures[2]) or first:
             return CERTAIN
-        score = UNSUPERVISED if (samples["supervised"] == 0).any() else 0.0
+        score = UNSUPERVISED if 0 in samples["supervised"].tolist() else 0.0
         for figure, recent in zip(figures, self._recent, strict=True):
             if math.isfinite(figure):
                 recent.append(figure)
@@ -36,20 +39,19 @@ class BatchPriority:
         return score if math.isfinite(figures[1]) else max(score, UNSUPERVISED)
 
 
-def _worst_sample(samples: NDArray[Any]) -> float:
-    return float((samples["loss"] * reliability(samples)).max(initial=0.0))
-
-
-def reliability(samples: NDArray[Any]) -> NDArray[Any]:
-    tokens = np.maximum(samples["supervised"], 0)
-    return np.sqrt(tokens / (tokens + format.NOISY_TOKENS))
+def _oddness(samples: NDArray[Any]) -> list[float]:
+    """Each sample's loss, which counts for less where it is a mean over few tokens."""
+    counts = samples["supervised"].tolist()
+    weights = {n: math.sqrt(n / (n + format.NOISY_TOKENS)) if n > 0 else 0.0 for n in set(counts)}
+    losses = zip(samples["loss"].tolist(), counts, strict=True)
+    return [loss * weights[count] if math.isfinite(loss) else math.inf for loss, count in losses]
 
 
 def summary(samples: NDArray[Any]) -> NDArray[Any]:
     """At most STEP_SAMPLES of a step's samples: the oddest few, and an even spread of the rest."""
     if len(samples) <= format.STEP_SAMPLES:
         return samples
-    oddest = np.argsort(-np.nan_to_num(samples["loss"] * reliability(samples), nan=np.inf))
-    oddest = oddest[: format.STEP_SAMPLES // 8]
-    spread = np.linspace(0, len(samples) - 1, format.STEP_SAMPLES - len(oddest)).astype(int)
-    return samples[np.union1d(oddest, spread)]
+    oddest = heapq.nlargest(format.STEP_SAMPLES // 8, range(len(samples)), _oddness(samples).__getitem__)
+    others = format.STEP_SAMPLES - len(oddest)
+    spread = [place * (len(samples) - 1) // (others - 1) for place in range(others)]
+    return samples.take(sorted({*oddest, *spread}))

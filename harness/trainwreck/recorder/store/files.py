@@ -7,6 +7,7 @@ import os
 import secrets
 import time
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,17 @@ LOOK_AT_THE_DISK_SECONDS = 1.0
 _LOOK_AT_THE_DISK_BYTES = 2**16  # of events
 
 _open: weakref.WeakSet["ProcessFiles"] = weakref.WeakSet()
+
+
+def _until_a_write_fails(write: Callable[..., None]) -> Callable[..., None]:
+    def guarded(files: "ProcessFiles", *arguments: Any) -> None:
+        try:
+            if not files.failed:
+                write(files, *arguments)
+        except OSError as error:
+            files._fail(error)
+
+    return guarded
 
 
 class ProcessFiles:
@@ -62,45 +74,35 @@ class ProcessFiles:
             self._fail(OSError(errno.EIO, getattr(error.__cause__, "strerror", None)))
         self.event({"event": "process", "format": format.VERSION})
 
+    @_until_a_write_fails
     def event(self, record: dict[str, Any]) -> None:
-        def write() -> None:
-            line = format.to_line(record)
-            self._take(len(line))
-            write_whole(self._events, line)
+        line = format.to_line(record)
+        self._take(len(line))
+        write_whole(self._events, line)
 
-        self._write(write)
-
+    @_until_a_write_fails
     def batch(self, record: dict[str, Any], priority: float) -> None:
-        def write() -> None:
-            if time.monotonic() >= self._next_look:
-                self._next_look = time.monotonic() + LOOK_AT_THE_DISK_SECONDS
-                self._allowance = allowance(self.folder)
-                self._batches.limit(self._allowance / 2)
-            self._batches.keep(format.to_line(record), priority)
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + LOOK_AT_THE_DISK_SECONDS
+            self._allowance = allowance(self.folder)
+            self._batches.limit(self._allowance / 2)
+        self._batches.keep(format.to_line(record), priority)
 
-        self._write(write)
-
+    @_until_a_write_fails
     def last_batch(self, record: dict[str, Any]) -> None:
         """Overwrite the note of what the model is about to be fed."""
+        if len(line := format.to_line(record)) < self._allowance:
+            os.pwrite(self._state.fileno(), line, format.STATE_HEADER_BYTES)
 
-        def write() -> None:
-            if len(line := format.to_line(record)) < self._allowance:
-                os.pwrite(self._state.fileno(), line, format.STATE_HEADER_BYTES)
-
-        self._write(write)
-
+    @_until_a_write_fails
     def shared(self, name: str, content: bytes) -> None:
         """Write a file that is named after its content, that every rank may write, and that a run can do without."""
-
-        def write() -> None:
-            if len(content) < self._allowance / 2:
-                unfinished = self.folder / f".{name}.{secrets.token_hex(4)}"
-                with open_private(unfinished, "xb") as file:
-                    write_whole(file, content)
-                unfinished.replace(self.folder / name)
-                self._link(name)
-
-        self._write(write)
+        if len(content) < self._allowance / 2:
+            unfinished = self.folder / f".{name}.{secrets.token_hex(4)}"
+            with open_private(unfinished, "xb") as file:
+                write_whole(file, content)
+            unfinished.replace(self.folder / name)
+            self._link(name)
 
     def _take(self, size: int) -> None:
         """Half of the allowance is for events, and half for batches."""
@@ -120,13 +122,6 @@ class ProcessFiles:
                 except OSError:  # it is on another disk, or is yet to be made
                     link.symlink_to(self.folder / name)
 
-    def _write(self, write: Any) -> None:
-        if not self.failed:
-            try:
-                write()
-            except OSError as error:
-                self._fail(error)
-
     def _write_header(self, header: dict[str, Any]) -> None:
         line = format.to_line(header).rjust(format.STATE_HEADER_BYTES)
         os.pwrite(self._state.fileno(), line, 0)
@@ -135,10 +130,8 @@ class ProcessFiles:
         self.failed = True
         warn(f"cannot write to {self.folder} ({error.strerror}), so recording stops here. The run goes on.")
         if self._state is not None:
-            try:
+            with contextlib.suppress(OSError):
                 self._write_header({"write_error": error.strerror})
-            except OSError:
-                return
 
 
 def _leave_to_parent() -> None:

@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from trainwreck.recorder.loop.trained_model import TrainedModel, layer_of, local
 from trainwreck.recorder.tensors.transfer import Fetched, fetch, values_at
@@ -26,34 +26,42 @@ class GradientNorms:
 
     names: list[str]
     _measured: Fetched
-    _copies: Any
+    _copies: list[int]
     _scale: Fetched | None
 
     @functools.cached_property
-    def norms(self) -> NDArray[Any]:
-        divisor = np.sqrt(self._copies) * (float(self._scale) if self._scale else 1.0)
-        return self._measured.value.astype(np.float64) / divisor
+    def norms(self) -> dict[str, float]:
+        scale = float(self._scale) if self._scale else 1.0
+        measured = zip(self.names, self._measured.value.tolist(), self._copies, strict=True)
+        # A GradScaler that has skipped every step ends with a scale of 0.
+        return {name: norm / (math.sqrt(copies) * scale or math.nan) for name, norm, copies in measured}
 
     @functools.cached_property
     def total(self) -> float:
-        return math.sqrt(float(self.norms @ self.norms))
+        return _norm_of(self.norms.values())
 
     @property
     def arrived(self) -> bool:
         return self._measured.arrived
 
     def by_layer(self) -> dict[str, float]:
-        squares: dict[str, float] = {}
-        for name, norm in zip(self.names, self.norms.tolist(), strict=True):
-            layer = layer_of(name)
-            squares[layer] = squares.get(layer, 0.0) + norm * norm
-        return {layer: float(f"{math.sqrt(square):.4g}") for layer, square in squares.items()}
+        layers = defaultdict(list)
+        for name, norm in self.norms.items():
+            layers[layer_of(name)].append(norm)
+        return {layer: float(f"{_norm_of(norms):.4g}") for layer, norms in layers.items()}
 
     def largest(self) -> dict[str, float]:
-        return {self.names[i]: float(self.norms[i]) for i in np.argsort(-self.norms)[:TOP_TENSORS]}
+        ranked = sorted(
+            self.norms.items(), key=lambda named: -1 if math.isnan(named[1]) else named[1], reverse=True
+        )
+        return dict(ranked[:TOP_TENSORS])
 
     def non_finite(self) -> list[str]:
-        return [self.names[i] for i in np.flatnonzero(~np.isfinite(self.norms))]
+        return [name for name, norm in self.norms.items() if not math.isfinite(norm)]
+
+
+def _norm_of(norms: Iterable[float]) -> float:
+    return math.sqrt(sum(norm * norm for norm in norms))
 
 
 def gradient_norms(
@@ -70,7 +78,7 @@ def gradient_norms(
             grads.append(grad.coalesce().values() if grad.is_sparse else grad)
     if not grads:
         return None
-    copies = np.array([_copies(grad, trained_model) for grad in grads]) if trained_model.sharded else 1
+    copies = [_copies(grad, trained_model) for grad in grads] if trained_model.sharded else [1] * len(grads)
     narrow = any(grad.element_size() < 4 for grad in grads)  # a norm of finite fp16 values can overflow
     with torch.no_grad():
         grads = [local(grad) for grad in grads] if trained_model.sharded else grads

@@ -88,6 +88,8 @@ def fetch_some(tensor: torch.Tensor, about: int) -> Fetched:
 def values_at(tensor: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
     """As `torch.take`, which MPS lacks. The tensor is not copied, whatever its strides."""
     if tensor.is_contiguous():
+        if tensor.is_floating_point() and positions.ndim == 1:  # faster, but not for every integer dtype
+            return tensor.view(-1).index_select(0, positions)
         return tensor.view(-1)[positions]
     index = []
     for size in reversed(tensor.shape):

@@ -226,7 +226,7 @@ def _rows(
     own = optimizer.param_groups if optimizer is not None else []
     groups |= {id(one): index for index, group in enumerate(own) for one in group["params"]}
     measured = step_state.norms
-    norms = dict(zip(measured.names, measured.norms.tolist(), strict=True)) if measured else {}
+    norms = measured.norms if measured else {}
     found: dict[int, tuple[str, Any, Any]] = {
         id(one): (name, one, "trainable") for name, one in model.trainable()
     }
