@@ -1,19 +1,27 @@
-"""The datasets library, whose rows can be read without running any of the user's code."""
+"""The datasets library: the calls that make one data set of another, and rows read without the user's code."""
 
+import math
+import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from trainwreck.recorder.integrations import stages
+from trainwreck.recorder.integrations.transformers.unheard_maps import Row, read_back
 from trainwreck.recorder.process.libraries import Library
+from trainwreck.recorder.process.patching import Arguments, Listening
+from trainwreck.recorder.process.recorder import Recorder
+
+ROWS_READ_BACK, BYTES_READ_BACK = 64, 2**23
+_NEITHER_TEXT_NOR_TOKENS = re.compile(r"float|double|binary")  # in the name of an Arrow type
 
 
 class Datasets(Library):
     def stored_rows(self, dataset: Any, rows: Sequence[int]) -> list[Any] | None:
         if not isinstance(dataset, sys.modules["datasets"].Dataset):
             return None
-        if dataset._indices is not None:
-            rows = [dataset._indices.column(0)[row].as_py() for row in rows]
-        return [dataset.data.fast_slice(row, 1).to_pylist()[0] for row in rows]
+        return [table.to_pylist()[0] for table in _tables(dataset, rows)]
 
     def gives_rows_as_stored(self, dataset: Any) -> bool | None:
         if type(dataset) is not sys.modules["datasets"].Dataset:
@@ -24,3 +32,54 @@ class Datasets(Library):
         if isinstance(dataset, sys.modules["datasets"].IterableDataset) and dataset._distributed is not None:
             return "split_dataset_by_node", dataset._distributed.world_size
         return None
+
+
+def mapped(recorder: Recorder, call: Arguments, name: str = "map") -> Listening:
+    given, function = call.args[0], call["function"]
+    if stages.this_thread.map or not len(given):  # `filter` is a map too
+        return
+    with stages.mapping(recorder, has_workers=bool(call["num_proc"])) as running:
+        result = yield
+    details: dict[str, Any] = {
+        "function": getattr(getattr(function, "func", function), "__name__", "function")
+    }
+    if name == "map" and call["batched"] and not call["input_columns"]:
+        details |= {
+            "columns": len(given.column_names),
+            "batches": _batches(len(given), call["batch_size"], call["num_proc"] or 1),
+            "share_of_bytes": _bytes(result) / max(_bytes(given), 1),
+        }
+    if name == "map" and not running.was_heard:
+        rows = _first_rows(given), _first_rows(result)
+        details |= recorder.aside("dropped-text", read_back, recorder, *rows, len(given) == len(result)) or {}
+    stage = stages.stage_here(name, len(given), **details)
+    recorder.runs.note_a_stage(replace(stage, rows_out=len(result)))
+
+
+def filtered(recorder: Recorder, call: Arguments) -> Listening:
+    return mapped(recorder, call, "filter")
+
+
+def _tables(dataset: Any, rows: Sequence[int]) -> list[Any]:
+    if dataset._indices is not None:
+        rows = [dataset._indices.column(0)[row].as_py() for row in rows]
+    return [dataset.data.fast_slice(row, 1) for row in rows]
+
+
+def _first_rows(dataset: Any) -> list[Row]:
+    """Their text and tokens, unless those are too large to read in a moment."""
+    columns = [one.name for one in dataset.data.schema if not _NEITHER_TEXT_NOR_TOKENS.search(str(one.type))]
+    tables = [one.select(columns) for one in _tables(dataset, range(min(ROWS_READ_BACK, len(dataset))))]
+    if sum(table.nbytes for table in tables) > BYTES_READ_BACK:
+        return []
+    return [row for table in tables for row in table.to_pylist()]
+
+
+def _batches(rows: int, batch_size: int | None, processes: int) -> int:
+    shards = [rows // processes + (index < rows % processes) for index in range(min(processes, rows))]
+    return sum(math.ceil(shard / batch_size) if batch_size and batch_size > 0 else 1 for shard in shards)
+
+
+def _bytes(dataset: Any) -> float:
+    """A selection shares the table of all the rows."""
+    return float(dataset.data.nbytes * len(dataset) / max(dataset.data.num_rows, 1))

@@ -109,9 +109,10 @@ PATCHES = [
     # On every subclass that has `_prepare_dataset`, so that copies of trl's trainers are heard too.
     Patch(_TRAINER, "Trainer.__init_subclass__", "trl.preparation:follow_subclasses", "rows", takes_the_owner=True),
     Patch("datasets.arrow_dataset", "Dataset.map", "trl.preparation:mapped", "rows"),
-    Patch("datasets.arrow_dataset", "Dataset.map", "dataset_maps:mapped", "maps",
+    Patch("datasets.arrow_dataset", "Dataset.map", "datasets:mapped", "maps",
           ("function", "batched", "batch_size", "input_columns", "num_proc")),
-    Patch("datasets.arrow_dataset", "Dataset.filter", "dataset_maps:filtered", "maps", ("function",)),
+    Patch("datasets.arrow_dataset", "Dataset.filter", "datasets:filtered", "maps", ("function", "num_proc")),
+    Patch("datasets.arrow_dataset", "Dataset._map_single", "stages:shard_is_mapped", "maps"),
     Patch(_TOKENIZERS, "PreTrainedTokenizerBase.__call__", "transformers.dropped_text:tokenized", "dropped-text"),
     Patch(_TOKENIZERS, "PreTrainedTokenizerBase.apply_chat_template", "transformers.dropped_text:rendered",
           "dropped-text", ("conversation",)),

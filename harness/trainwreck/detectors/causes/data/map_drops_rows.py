@@ -1,6 +1,7 @@
 """**What it checks.** No `Dataset.map(..., batched=True)` before the run returned exactly as many rows for each batch
 as the batch has columns, and threw most of the data away in doing so. Older releases of trl call `formatting_func`
-through such a map. It also reports a tokenizer whose truncation cuts off 95% of the text or more.
+through such a map. It also reports a tokenizer whose truncation cuts off 95% of the text or more. That is not checked
+where a `map` was read from the cache, and its rows do not show how much was cut.
 
 **Why it hurts.** A batch is a dictionary of columns, so `len(batch)` counts columns. A function that loops over
 `range(len(batch))` keeps the first few rows of each 1,000. Nothing fails: the model learns those rows by heart, and
@@ -12,15 +13,8 @@ before `trainwreck.watch` was called, and maps of a streamed data set, are not s
 **Fix.** Loop over one column, as in `range(len(batch["text"]))`, or `zip` the columns.
 """
 
-from trainwreck.detectors.base import (
-    Fault,
-    Location,
-    NotApplicable,
-    RunView,
-    Severity,
-    detector,
-    lines,
-)
+from trainwreck.detectors.base import Fault, Location, NotApplicable, RunView, Severity, detector, lines
+from trainwreck.detectors.map_stages import PARTS, cannot_tell, unheard_maps
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.preparation import BatchedMap, ShrinkingMaps
 from trainwreck.run.records.data import Data
@@ -28,9 +22,10 @@ from trainwreck.run.records.data import Data
 # Packing also leaves few rows, but keeps the bytes.
 MAX_SHARE_OF_ROWS, MAX_SHARE_OF_BYTES = 0.1, 0.2
 MAX_SHARE_OF_TOKENS, FEW_ROWS = 0.05, 32
+MAX_SHARE_OF_TEXT = 2 * MAX_SHARE_OF_TOKENS  # characters only roughly stand for tokens
 
 
-@detector(ShrinkingMaps, Data, at="trainer, loader")
+@detector(ShrinkingMaps, Data, parts=PARTS, at="trainer, loader")
 def check(run: RunView) -> Fault | None:
     events = run.events_of(ShrinkingMaps)
     if not events and not run.events_of(Data):
@@ -38,7 +33,7 @@ def check(run: RunView) -> Fault | None:
     maps = [one for event in events for one in event.maps]
     found = max(filter(_counts_columns, maps), key=lambda one: one.rows_given, default=None)
     if found is None:
-        return next(filter(None, map(_cut_to_nothing, run.events_of(Data))), None)
+        return _truncation(run)
     message = lines(
         f"A batched map kept {found.rows_kept:,} of {found.rows_given:,} rows.",
         f"That is {counted(found.columns, 'row')} for each batch, and the data set has "
@@ -47,6 +42,15 @@ def check(run: RunView) -> Fault | None:
     )
     fix = "In that function, or in a formatting_func that it calls, loop over len(batch[column]) and not len(batch)."
     return Fault("warning", message, fix, events[0].step, vars(found).copy())
+
+
+def _truncation(run: RunView) -> Fault | None:
+    if fault := next(filter(None, map(_cut_to_nothing, run.events_of(Data))), None):
+        return fault
+    for stage in unheard_maps(run):
+        if stage.details["share_explained"] < 1 and stage.details.get("share_kept", 1) <= MAX_SHARE_OF_TEXT:
+            raise cannot_tell(stage, "how much truncation cut")
+    return None
 
 
 def _cut_to_nothing(stage: Data) -> Fault | None:

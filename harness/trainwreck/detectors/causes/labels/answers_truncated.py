@@ -1,7 +1,8 @@
 """**What it checks.** Few answers are cut off by the length limit. A row counts as cut if it has the greatest length
 and its labels run to its end with no end-of-sequence token, while shorter rows do end in one. `check` counts the whole
 data set, and `watch` the rows that are fed. Plain text, which has no answers, is not judged. It also reports a chat
-template that leaves out a fifth of the words of each chat's last answer, as some do with the reasoning.
+template that leaves out a fifth of the words of each chat's last answer, as some do with the reasoning. That is not
+checked where a `map` was read from the cache, and its rows do not show what became of the answers.
 
 **Why it hurts.** The model never sees how those answers end, so it learns to write on where it should stop.
 
@@ -10,23 +11,41 @@ template that leaves out a fifth of the words of each chat's last answer, as som
 **Fix.** Raise `max_length`, or drop the rows that do not fit. Train with a template that keeps the whole answer.
 """
 
+from contextlib import suppress
+
 from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
 from trainwreck.detectors.dataset_counts import among, latest_counts, least_share
+from trainwreck.detectors.map_stages import PARTS, cannot_tell, unheard_maps
 from trainwreck.run.measurements.dataset import DatasetCounts
 from trainwreck.run.records.data import Data
 from trainwreck.run.records.settings import Settings
 
 FEWEST_ROWS = 5
-MOSTLY = 0.9
+MOSTLY, MOST_CHATS = 0.9, 0.5
 WARNING_SHARE, NOTE_SHARE = 0.2, 0.02
 
 
 @detector(
-    Settings, DatasetCounts, Data, at="arguments, trainer, loader", follows=("labels", "data", "tokenizer")
+    Settings,
+    DatasetCounts,
+    Data,
+    parts=PARTS,
+    at="arguments, trainer, loader",
+    follows=("labels", "data", "tokenizer"),
 )
 def check(run: RunView) -> Fault | None:
     if fault := next(filter(None, map(_dropped_by_the_template, run.events_of(Data))), None):
         return fault
+    unseen = [one for one in unheard_maps(run) if one.details["share_explained"] <= MOST_CHATS]
+    if not unseen or not run.events_of(DatasetCounts):
+        return _cut_at_the_limit(run)
+    with suppress(NotApplicable):
+        if fault := _cut_at_the_limit(run):
+            return fault
+    raise cannot_tell(unseen[0], "whether a chat template dropped text")
+
+
+def _cut_at_the_limit(run: RunView) -> Fault | None:
     counts = latest_counts(run)
     if counts.cut < FEWEST_ROWS or (share := least_share(counts.cut, counts)) < NOTE_SHARE:
         return None
@@ -46,11 +65,8 @@ def check(run: RunView) -> Fault | None:
 
 def _dropped_by_the_template(stage: Data) -> Fault | None:
     words, lost, rows = (stage.details.get(name, 0) for name in ("words", "words_lost", "rows_cut"))
-    if (
-        stage.name != "chat-template"
-        or rows < max(FEWEST_ROWS, (stage.rows_in or 0) / 2)
-        or lost < WARNING_SHARE * words
-    ):
+    is_common = rows >= max(FEWEST_ROWS, MOST_CHATS * (stage.rows_in or 0))
+    if stage.name != "chat-template" or not is_common or lost < WARNING_SHARE * words:
         return None
     message = lines(
         f"The chat template leaves out {lost / words:.0%} of the words of the last answer, "

@@ -6,7 +6,6 @@ import threading
 from typing import Any
 
 from trainwreck.recorder.integrations.inventory import PREPARATION, SCORING
-from trainwreck.recorder.integrations.transformers.dropped_text import render_unheard
 from trainwreck.recorder.integrations.trl.rewards import scored
 from trainwreck.recorder.integrations.trl.source import TOKEN_COLUMNS, Source, sources
 from trainwreck.recorder.process.patching import Arguments, Listening, wrap
@@ -40,7 +39,7 @@ def _follow(subclass: Any) -> None:
                 wrap(subclass, method, listener, patch)
 
 
-def prepare(recorder: Recorder, call: Arguments) -> Listening:
+def prepare(_: Recorder, call: Arguments) -> Listening:
     trainer = call.args[0]
     # Old versions do not say which data set this is, and prepare the training set first.
     if _now.source is not None or trainer in sources or call.named().get("dataset_name", "train") != "train":
@@ -54,9 +53,6 @@ def prepare(recorder: Recorder, call: Arguments) -> Listening:
     finally:
         _now.source, _now.aligned = None, ()
     sources[trainer] = source
-    if source.formatter is None and not _has_tokens(source.dataset):
-        tokenizer, template = call.named().get("processing_class"), vars(trainer).get("chat_template")
-        recorder.guard("dropped-text", render_unheard, recorder, source.dataset, tokenizer, template)
 
 
 def mapped(_: Recorder, call: Arguments) -> Listening:

@@ -1,0 +1,134 @@
+"""Tells what a `map` left out from the rows that it was given and gave, where its function was not heard.
+
+That is one which is read from the cache, or whose workers are spawned. The function is never run again.
+"""
+
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from trainwreck.recorder.integrations.transformers import dropped_text
+from trainwreck.recorder.integrations.transformers.dropped_text import last_answer, words_of
+from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for
+from trainwreck.recorder.probes.stock import is_a_librarys
+from trainwreck.recorder.process.recorder import Recorder
+
+Row: TypeAlias = dict[str, Any]
+SHORTEST_TEXT = 5  # words. A column with fewer may be an id or a category, which no one means to keep
+
+
+class _MappedRow:
+    def __init__(self, before: Row, after: Row) -> None:
+        changed = {name: value for name, value in after.items() if value != before.get(name)}
+        # A function that adds no column is taken to read only those that it rewrites.
+        self.given = {name: before[name] for name in changed} if changed.keys() <= before.keys() else before
+        texts = (" ".join(_leaves(value, str)) for value in self.given.values())
+        self.sources = sorted(filter(None, texts), key=len)
+        self.texts = [value for value in changed.values() if isinstance(value, str)]
+        old = {0, 1, *_ids(before)}  # masks, and labels that are copied, come from no tokenizer
+        columns = (_ids(value) for value in changed.values() if isinstance(value, list))
+        self.tokens = [ids for ids in columns if not old.issuperset(ids)]
+
+
+def read_back(recorder: Recorder, before: list[Row], after: list[Row], in_step: bool) -> dict[str, float]:
+    """Notes the stages that the rows show, and gives the map's details. `in_step`: each row became one row.
+
+    `share_explained` is of the rows: those that lost nothing, or what truncation or the template leaves out.
+    `share_kept` is of their text: at least so much reached the tokens.
+    """
+    rows = [_MappedRow(*pair) for pair in zip(before, after, strict=False)]
+    rows = [row for row in rows if row.sources and (row.texts or row.tokens)]
+    if before and after and not rows:
+        return {"share_explained": 1.0}
+    tokenized = [row for row in rows if row.tokens]
+    tokenizer: Any = _tokenizer(recorder) if rows and in_step else None
+    if not rows or not in_step or (tokenized and tokenizer is None):
+        return {"share_explained": 0.0} | ({"share_kept": 0.0} if tokenized or not rows else {})
+    size = len(tokenizer or ())
+    for row in tokenized:
+        row.tokens = [[one for one in ids if one < size] for ids in row.tokens]
+        row.texts += map(tokenizer.decode, row.tokens)
+    explained = {*filter(_is_whole, rows), *_templated(recorder, rows, tokenizer)}
+    if not tokenized:
+        return {"share_explained": len(explained) / len(rows)}
+    fed = {row: tokenizer.decode(row.tokens[0], skip_special_tokens=True) for row in tokenized}
+    explained.update(_truncated(recorder, fed, set(tokenizer.all_special_ids)))
+    kept = sum(map(len, fed.values())) / sum(len(text) for row in fed for text in row.sources)
+    return {"share_explained": len(explained) / len(rows), "share_kept": kept}
+
+
+def _tokenizer(recorder: Recorder) -> Any:
+    """A copy, since a tokenizer's attributes are in the fingerprint of the next map. A wrong one explains nothing."""
+    tokenizer = recorder.runs.tokenizer or tokenizer_for(recorder.runs, None)
+    return copy.copy(tokenizer) if is_a_librarys(type(tokenizer)) else None
+
+
+def _is_whole(row: _MappedRow) -> bool:
+    wanted = [text for text in row.sources[:-1] if len(words_of(text)) >= SHORTEST_TEXT] + row.sources[-1:]
+    return not any(_lost(text, row.texts) for text in wanted)
+
+
+def _templated(recorder: Recorder, rows: list[_MappedRow], tokenizer: Any) -> list[_MappedRow]:
+    """The chats whose last answer is whole, or lacks the very words that the tokenizer's template leaves out."""
+    chats = {row: chat for row in rows if (chat := next(filter(last_answer, row.given.values()), None))}
+    explained = {}
+    for row, chat in chats.items():
+        lost = _lost(last_answer(chat), row.texts)
+        if not lost or lost == _lost(last_answer(chat), _rendered(tokenizer, chat, row.given)):
+            explained[row] = lost.total()
+    if chats:
+        words = sum(len(words_of(last_answer(chat))) for chat in chats.values())
+        recorder.runs.note_a_stage(dropped_text.templating(words, [explained.get(row, 0) for row in chats]))
+    return list(explained)
+
+
+def _rendered(tokenizer: Any, chat: list[Row], given: Row) -> list[str]:
+    """The answer alone where the template cannot be applied, as if it left nothing out."""
+    try:
+        turns = given["prompt"] + chat if chat[0]["role"] == "assistant" else chat
+        turns = [{name: one for name, one in turn.items() if one is not None} for turn in turns]
+        options = given.get("chat_template_kwargs") or {}
+        if tokenizer.chat_template:
+            return [tokenizer.apply_chat_template(turns, tokenize=False, **options)]
+    except Exception:  # a template is the user's own program, and may want other roles or typed content
+        pass
+    return [last_answer(chat)]
+
+
+def _truncated(recorder: Recorder, fed: dict[_MappedRow, str], special: set[int]) -> list[_MappedRow]:
+    """The rows whose tokens spell a whole column, or are as many as any row has and spell an end of one."""
+    kept = {row: sum(one not in special for one in row.tokens[0]) for row in fed}
+    cut = {}
+    for row, text in fed.items():
+        spelled, sources = _letters(text), map(_letters, row.sources)
+        source = next((one for one in sources if one.startswith(spelled) or one.endswith(spelled)), None)
+        if spelled and source and (source == spelled or kept[row] == max(kept.values())):
+            cut[row] = kept[row] * (len(source) - len(spelled)) // len(spelled)
+    if any(cut.values()):
+        counts = [cut.get(row, 0) for row in fed]
+        recorder.runs.note_a_stage(dropped_text.truncation(sum(kept.values()), counts))
+    return list(cut)
+
+
+def _lost(text: str, made: list[str]) -> Counter[str]:
+    kept: Counter[str] = Counter()
+    for one in made:
+        kept |= Counter(words_of(one))
+    return Counter(words_of(text)) - kept
+
+
+def _letters(text: str) -> str:
+    return "".join(words_of(text))
+
+
+def _ids(value: Any) -> list[int]:
+    return [one for one in _leaves(value, int) if one >= 0]
+
+
+def _leaves(value: Any, kind: type) -> Iterator[Any]:
+    if type(value) is kind:
+        yield value
+    elif isinstance(value, dict | list):
+        for one in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(one, kind)

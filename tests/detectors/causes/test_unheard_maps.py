@@ -1,0 +1,201 @@
+"""What truncation and chat templates leave out, in a `map` that has workers or is read from the cache."""
+
+import datasets
+import multiprocess
+import pytest
+from datasets import Dataset
+
+from recorder import tiny
+from trainwreck.detectors import DETECTORS
+from trainwreck.detectors.judge import judge
+from trainwreck.run.recording import read_recording
+from trainwreck.run.records.data import Data
+from watching import on_ranks, record
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+CUT, DROPPED = "map-drops-rows", "answers-truncated"
+TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ CONTENT }}</s>{% endfor %}"
+KEEPS, DROPS = (TEMPLATE.replace("CONTENT", one) for one in ("m.content", "m.content.split('</think>')[-1]"))
+
+
+def chat(row):
+    return [{"role": "user", "content": row["asked"]}, {"role": "assistant", "content": row["said"]}]
+
+
+@pytest.fixture
+def chats(tmp_path):
+    turns = zip(*(tiny.texts(32, seed) for seed in range(3)), strict=True)
+    rows = [{"asked": asked, "said": f"<think>{thought}</think>{said}"} for asked, thought, said in turns]
+    Dataset.from_list([row | {"messages": chat(row)} for row in rows]).save_to_disk(tmp_path / "chats")
+    return datasets.load_from_disk(tmp_path / "chats")
+
+
+@pytest.fixture
+def books(tmp_path):
+    rows = {"text": tiny.texts(4, shortest=900, longest=1000)}
+    Dataset.from_dict(rows | {"title": [text[:20] for text in rows["text"]]}).save_to_disk(tmp_path / "books")
+    return datasets.load_from_disk(tmp_path / "books")
+
+
+def cuts(row, tokenizer):
+    return tokenizer(row["text"], truncation=True, max_length=16)
+
+
+def cuts_half(row, tokenizer):
+    return tokenizer("Read this: " + row["text"], truncation=True, max_length=500)
+
+
+def cuts_after_a_prefix(row, tokenizer):
+    return tokenizer("Read this: " + row["text"], truncation=True, max_length=16)
+
+
+def takes_the_title(row, tokenizer):
+    return tokenizer(row["title"], truncation=True, max_length=16)
+
+
+def splits(batch, tokenizer):
+    pieces = tokenizer(batch["text"], truncation=True, max_length=16, return_overflowing_tokens=True)
+    return {"input_ids": pieces["input_ids"]}
+
+
+def renders(row, tokenizer):
+    return {"text": tokenizer.apply_chat_template(row["messages"], tokenize=False)}
+
+
+def renders_tokens(row, tokenizer):
+    return {"input_ids": tokenizer.apply_chat_template(row["messages"], return_dict=True)["input_ids"]}
+
+
+def renders_prompts(row, tokenizer):
+    return {"text": tokenizer.apply_chat_template(row["messages"][:1], tokenize=False)}
+
+
+def builds_and_renders(row, tokenizer):
+    return {"text": tokenizer.apply_chat_template(chat(row), tokenize=False)}
+
+
+def script(rows, function, template=KEEPS, **options):
+    def run():
+        tokenizer = tiny.tokenizer()
+        tokenizer.chat_template = template
+        given = rows.remove_columns("messages") if function is builds_and_renders else rows
+        made = given.map(function, fn_kwargs={"tokenizer": tokenizer}, **options)
+        later = made.map(lambda _: {"size": len(tokenizer)})
+        tiny.loop(tiny.causal(), tiny.loader(tiny.texts(8)))
+        return made.cache_files, later.cache_files
+
+    return run
+
+
+def verdict(run, name):
+    judged = judge(run, detectors=[one for one in DETECTORS if one.name == name])
+    if name in judged.not_checked.keys() - judged.not_applicable:
+        assert "cache" in judged.not_checked[name] and "disable_caching" in judged.remedies[name]
+        return "not checked"
+    return "found" if any(found.detector == name for found in judged.findings) else "nothing"
+
+
+@pytest.mark.parametrize(
+    ("function", "template", "name", "heard", "cached"),
+    [
+        (cuts, KEEPS, CUT, "found", "found"),
+        (cuts_half, KEEPS, CUT, "nothing", "nothing"),
+        (takes_the_title, KEEPS, CUT, "nothing", "nothing"),
+        (cuts_after_a_prefix, KEEPS, CUT, "found", "not checked"),
+        (renders, DROPS, DROPPED, "found", "found"),
+        (renders_tokens, DROPS, DROPPED, "found", "found"),
+        (renders_tokens, KEEPS, DROPPED, "nothing", "nothing"),
+        (renders_prompts, DROPS, DROPPED, "nothing", "not checked"),
+        (builds_and_renders, KEEPS, DROPPED, "nothing", "nothing"),
+        (builds_and_renders, DROPS, DROPPED, "found", "not checked"),
+    ],
+    ids=lambda value: {KEEPS: "keeps", DROPS: "drops"}.get(value),
+)
+def test_a_second_run_finds_the_same_or_says_that_it_cannot(
+    function, template, name, heard, cached, chats, books, tmp_path
+):
+    run = script(books if name == CUT else chats, function, template)
+    assert [verdict(record(run, tmp_path / one, probes=False), name) for one in "12"] == [heard, cached]
+
+
+def test_a_text_that_is_split_into_rows_is_not_taken_for_a_cut_one(books, tmp_path):
+    run = script(books.select([0]), splits, batched=True, remove_columns=books.column_names)
+    run()
+    assert verdict(record(run, tmp_path / "out", probes=False), CUT) == "not checked"
+
+
+def test_the_remedy_works(chats, tmp_path):
+    run = script(chats, builds_and_renders, DROPS)
+    run()
+    datasets.disable_caching()
+    try:
+        assert verdict(record(run, tmp_path / "out", probes=False), DROPPED) == "found"
+    finally:
+        datasets.enable_caching()
+
+
+def test_the_cache_is_used_as_it_is_and_the_function_is_not_run(chats, tmp_path):
+    def counted(row, tokenizer):
+        with (tmp_path / "calls").open("a") as file:
+            file.write(".")
+        return renders_tokens(row, tokenizer)
+
+    run, watched = script(chats, counted, DROPS), []
+    unwatched, files = run(), sorted((tmp_path / "chats").iterdir())
+    record(lambda: watched.append(run()), tmp_path / "out", probes=False)
+    assert watched == [unwatched] and sorted((tmp_path / "chats").iterdir()) == files
+    assert len((tmp_path / "calls").read_text()) == len(chats)
+
+
+@pytest.mark.parametrize(("function", "name"), [(cuts_after_a_prefix, CUT), (builds_and_renders, DROPPED)])
+def test_forked_workers_count_what_one_process_does(function, name, chats, books, tmp_path):
+    def counts(workers):
+        options = {"num_proc": workers, "load_from_cache_file": False}
+        made = script(books if name == CUT else chats, function, DROPS, **options)
+        run = record(made, tmp_path / str(workers), probes=False)
+        assert verdict(run, name) == "found"
+        return [one for one in run.events_of(Data) if one.name != "map"]
+
+    assert counts(2) == counts(None)
+
+
+def test_workers_that_inherit_nothing_are_not_passed(books, tmp_path, monkeypatch):
+    """As spawned ones do, which would take seconds to import the libraries."""
+    with multiprocess.get_context("fork").Pool(2) as earlier:
+        monkeypatch.setattr(multiprocess, "Pool", lambda *_: earlier)
+        monkeypatch.setattr(datasets.arrow_dataset, "Pool", lambda *_: earlier, raising=False)
+        run = record(script(books, cuts_after_a_prefix, num_proc=2), tmp_path / "out", probes=False)
+    assert verdict(run, CUT) == "not checked"
+
+
+def test_a_map_that_another_rank_ran_first_was_heard(books, tmp_path):
+    def train():
+        from accelerate import PartialState
+
+        with PartialState(cpu=True).main_process_first():
+            script(
+                books.remove_columns("title"), lambda row, tokenizer: tokenizer("Of " + row["text"][:20])
+            )()
+
+    on_ranks(train, tmp_path / "out", probes=False)
+    (run,) = read_recording(tmp_path / "out")
+    assert {one.rank for one in run.events_of(Data) if one.details.get("share_explained") == 0} == {1}
+    assert verdict(run, CUT) == "nothing"
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"), [(DROPS, "found"), (KEEPS, "nothing")], ids=["drops", "keeps"]
+)
+def test_sft_trainer_from_the_cache(template, expected, chats, tmp_path):
+    from trl import SFTConfig, SFTTrainer
+
+    def built():
+        tokenizer, config = tiny.tokenizer(), tiny.arguments(SFTConfig, max_steps=2)
+        tokenizer.chat_template = template
+        return SFTTrainer(tiny.causal(), config, train_dataset=chats, processing_class=tokenizer)
+
+    built()
+    run = record(lambda: built().train(), tmp_path / "out", probes=False)
+    assert all("share_explained" in one.details for one in run.events_of(Data) if one.name == "map")
+    assert (verdict(run, DROPPED), verdict(run, CUT)) == (expected, "nothing")
