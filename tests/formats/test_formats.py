@@ -14,9 +14,28 @@ import trainwreck
 from trainwreck.analysis.inspection import inspect_runs
 from trainwreck.bench.results import read_results, results_json
 from trainwreck.run.recording import read_recording
+from trainwreck.run.recording.validation import KINDS
 
 HERE = Path(__file__).parent
 RECORDING = HERE / "recording-1"
+STORED_KINDS = """
+adapter adapter-calls attention autocast-cache batch batches-used begin best-checkpoint blind-spot call
+clipping collation conditions data data-order data-shift data-stage declarations diffusion-target
+dropped-rows empty-completions end entity-tags epochs evaluated-weights evaluation evaluation-answers exit
+first-inputs foreign-tokenizer formatter generate generation-cache gradient-probe gradient-replay graph
+half-gradient held-out-loss input-effect joined-rows kept-batch labels last-batch later-tokens layers
+library-warning load loader log loss-form loss-operands loss-scale loss-terms memory merge mode
+moved-buffers name nan-origin other-batch output-rows output-spread own-code-probed pairing pause place
+precision-probe preference probe prompt-format random-start rank-batch reach replaced-methods sample-prints
+sample-probe save schedule settings setup shrinking-maps start starting-weights state state-loaded step
+target-classes tensor-prints terminator ties unscaling update vocabulary warnings-heard weight-decay
+wide-gradient
+"""
+
+
+def test_every_stored_kind_keeps_its_name():
+    """A kind is named after its class, so a class that is renamed must give the old name as `kind`."""
+    assert set(STORED_KINDS.split()) <= KINDS.keys()
 
 
 def test_recording_format_1():

@@ -8,7 +8,7 @@ import numpy as np
 from trainwreck.detectors.judge import Finding
 from trainwreck.run.format import STEP_SAMPLE
 from trainwreck.run.model import Ending, LayerGradients, Rank, Run, Series
-from trainwreck.run.samples import NoBatches, Sample, Token
+from trainwreck.run.samples import Batches, Sample, Token
 
 SPIKE = 120
 JUNK_ROW = 412
@@ -18,7 +18,7 @@ JUNK = " qzx 0x7f3a vvkj </script><script>window.hacked=1</script> \x1b[2J\u202e
 
 
 @dataclass
-class KeptBatches(NoBatches):
+class KeptBatches(Batches):
     kept: dict
 
     def steps(self):

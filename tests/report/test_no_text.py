@@ -2,9 +2,8 @@
 
 import json
 import runpy
-import sys
 import tarfile
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,9 +14,8 @@ from recorder import tiny
 from report.commands import run_command
 from report.made_runs import recorded_run
 from trainwreck.analysis.postable import diagnose_without_text
-from trainwreck.run import redaction
 from trainwreck.run.model import Alarm, LabelledRun
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Private, Public, SourceFile
 from trainwreck.run.redaction import HIDDEN, LEFT_OUT, without_text
 from watching import record
 
@@ -164,7 +162,6 @@ class Part:
     count: int
 
 
-@dataclass(frozen=True, kw_only=True)
 class NewEvent(Event):
     count: int = 3
     side: Literal["left", "right"] | None = "left"
@@ -173,10 +170,13 @@ class NewEvent(Event):
     token_ids: tuple[int, ...] = (90210, 90210)
     parts_: tuple[Part, ...] = (Part(CANARY, 2),)
     raw: bytes = CANARY.encode()
+    layer: Public[str] = "lm_head"
+    quote: Private[str | None] = CANARY
+    file: SourceFile[str] = f"{CANARY}/train.py"
     by_word: dict[str, int]
 
 
-def test_a_field_that_nobody_has_listed_is_hidden():
+def test_a_field_that_nobody_has_marked_is_hidden():
     run = recorded_run()
     run = replace(
         run, events=(NewEvent(by_word={CANARY: 1}),), settings={"run_name": CANARY, "optim": "adamw"}
@@ -185,18 +185,6 @@ def test_a_field_that_nobody_has_listed_is_hidden():
     bare = without_text(LabelledRun("Model", run)).run
     [event] = bare.events
     assert (event.count, event.side, event.parts_[0].count, event.token_ids) == (3, "left", 2, ())
+    assert (event.layer, event.quote, event.file) == ("lm_head", None, "train.py")
     assert bare.settings == {"run_name": HIDDEN, "optim": "adamw"}
     assert CANARY not in str((event, bare.blind_spots))
-
-
-def test_every_listed_field_exists():
-    modules = [module for name, module in sys.modules.items() if name.startswith("trainwreck.run.")]
-    known = {
-        (name, field.name)
-        for module in modules
-        for name, owner in vars(module).items()
-        if isinstance(owner, type) and hasattr(owner, "__dataclass_fields__")
-        for field in fields(owner)
-    }
-    listed = redaction.KEPT | redaction.UNRECORDED | redaction.SOURCE_FILES | redaction.SAVED_FILES
-    assert listed - known == set()

@@ -1,6 +1,6 @@
 """A Run: all that a detector may know. It holds no case id, command line, path, run name or console text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from trainwreck.run.records.base import Event
-from trainwreck.run.samples import Batches, NoBatches
+from trainwreck.run.samples import Batches
 from trainwreck.run.saved.facts import SavedModel
 
 Floats = NDArray[np.float64]
@@ -99,7 +99,7 @@ class Run:
     ranks: tuple[Rank, ...] = ()
     events: tuple[Event, ...] = ()
     layer_gradients: LayerGradients | None = None
-    batches: Batches = field(default_factory=NoBatches)
+    batches: Batches = field(default_factory=Batches)
     blind_spots: Mapping[str, str] = field(default_factory=dict)  # what the recorder could not see, and why
     failed_parts: frozenset[str] = frozenset()  # those blind spots that are the recorder's own fault
     remedies: Mapping[str, str] = field(default_factory=dict)  # how to let it see, for some of them
@@ -119,7 +119,7 @@ class Run:
 
     @property
     def last_step(self) -> int:
-        return _last_step(self.curves.values())
+        return max((int(series.steps[-1]) for series in self.curves.values() if len(series)), default=0)
 
     def until(self, step: int) -> "Run":
         """The run as it was known after `step`, to tell when a detector could first have spoken."""
@@ -157,16 +157,10 @@ class LabelledRun:
     label: str
     run: Run
     alarms: tuple[Alarm, ...] = ()
-    remarks: tuple[
-        str, ...
-    ] = ()  # what the reader of a log had to assume or leave out. `label` ends in them too
+    remarks: tuple[str, ...] = ()  # what a log's reader had to assume or leave out. `label` ends in them too
     job: int = 0  # the same for the runs of one command or script, and higher for one that began later
     number: int | None = None  # among all the runs in its folder, where only some were chosen
 
 
 def _cut(curves: Mapping[str, Series], step: int) -> dict[str, Series]:
     return {name: series.until(step) for name, series in curves.items()}
-
-
-def _last_step(curves: Iterable[Series]) -> int:
-    return max((int(series.steps[-1]) for series in curves if len(series)), default=0)

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainwreck.errors import InputError
+from trainwreck.run.records.base import Private, Public
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class Sample:
     rank: int
     micro_batch: int
     row: int | None
-    row_note: str | None  # why `row` is None, or what makes it uncertain
+    row_note: Public[str | None]  # why `row` is None, or what makes it uncertain
     loss: float | None  # mean over the supervised tokens
     share: float | None  # of the step's loss, over all kept ranks
     supervised_tokens: int | None  # None where neither labels nor a token's loss were seen
     length: int
-    text: str | None  # None under --no-text, and where there was no tokenizer or no text
+    text: Private[str | None]  # None under --no-text, and where there was no tokenizer or no text
     tokens: Sequence[Token] = ()  # empty under --no-text; an encoder-decoder's target follows its source
-    other_inputs: Mapping[str, Sequence[int]] = field(default_factory=dict)  # images and audio, by shape
+    other_inputs: Public[Mapping[str, Sequence[int]]] = field(default_factory=dict)  # images, audio: shapes
     # `label` and `prediction`, or `target` and `output`, or `pair`, `chosen` and `margin`. Empty under --no-text
     answers: Mapping[str, float] = field(default_factory=dict)
 
@@ -53,32 +53,21 @@ class DamagedBatch(InputError):
     """A step's batch may have been kept, and cannot be read."""
 
 
-class Batches(Protocol):
+class Batches:
+    """The kept batches of a run. This base has none, as a log has none."""
+
     def steps(self) -> Sequence[int]:
         """The steps whose batches were kept by at least one rank, in order."""
+        return ()
 
     def samples(self, step: int) -> Sequence[Sample]:
-        """A step's samples, largest share of its loss first. Empty where the step was not kept.
-
-        Raises DamagedBatch.
-        """
+        """Largest share of the loss first. Empty where the step was not kept. Raises DamagedBatch."""
+        return ()
 
     def columns(self, decoded: Collection[str]) -> Iterable[SampleColumns]:
         """Every kept micro-batch that can be read."""
+        return ()
 
     def decode(self, ids: Sequence[int]) -> str | None:
         """None where the vocabulary was not kept."""
-
-
-class NoBatches:
-    def steps(self) -> Sequence[int]:
-        return ()
-
-    def samples(self, step: int) -> Sequence[Sample]:
-        return ()
-
-    def columns(self, decoded: Collection[str]) -> Iterable[SampleColumns]:
-        return ()
-
-    def decode(self, ids: Sequence[int]) -> str | None:
         return None

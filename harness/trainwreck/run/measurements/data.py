@@ -1,21 +1,15 @@
 """The data that reaches the model, and what its labels teach."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Fields, Private, Public
 from trainwreck.run.records.batch import Batch
 from trainwreck.run.records.data import Data
 from trainwreck.run.records.probe import Probe
 
 
-@dataclass(frozen=True, kw_only=True)
-class Labels(Event):
+class Labels(Event, derived_from=Batch):
     """Counts over one step's micro-batches, at the first steps and then ever more sparsely."""
-
-    kind = "labels"
-    derived_from = Batch
-    parts = ("labels",)
 
     causal: bool  # by transformers' word
     library_model: bool  # it is one of transformers'
@@ -40,7 +34,7 @@ class Labels(Event):
     later: int  # to the one after that
 
     taught_rows: int  # rows that have a target. Of those:
-    lengths: list[int]
+    lengths: Public[list[int]]
     stop_targets: int  # are taught to stop
     masked_eos: int  # hold an EOS that is no target
     ends_in_masked_eos: int
@@ -53,13 +47,8 @@ class Labels(Event):
     mask_targets: int = 0  # of those, the ones whose target is the mask token too
 
 
-@dataclass(frozen=True, kw_only=True)
-class Collation(Event):
+class Collation(Event, derived_from=Batch, parts=("labels",)):
     """The labels that one batch's rows brought to the collator, and those that the model was fed."""
-
-    kind = "collation"
-    derived_from = Batch
-    parts = ("labels",)
 
     rows: int
     tokens: int
@@ -69,50 +58,35 @@ class Collation(Event):
     fed_copies: int  # those of them that equal the inputs
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataOrder(Event):
+class DataOrder(Event, stored_in=Data):
     """Whether the sampler drew its first rows out of order."""
-
-    kind = "data-order"
-    stored_in = Data
-    parts = ("data-order",)
 
     shuffled: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataShift(Event):
+class DataShift(Event, stored_in=Data, parts=("data-order",)):
     """How far the histogram of the batches' tokens or classes moved, for at least two steps and a dozen samples.
 
     One is written wherever that is among the largest moves so far, however small.
     """
 
-    kind = "data-shift"
-    stored_in = Data
-    parts = ("data-order",)
-
     began: int
     of: Literal["tokens", "classes"]
-    distance: (
-        float  # the least of those steps' from the steps before: 0 for the same mix, 1 for nothing in common
-    )
+    # The least of those steps' from the steps before: 0 for the same mix, 1 for nothing in common.
+    distance: float
     usual: float  # the median distance of the steps before
     streamed: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class DroppedRows(Event):
+class DroppedRows(Event, stored_in=Data):
     """Rows that SFTTrainer dropped before training, since they had no label within `max_length`."""
 
-    kind = "dropped-rows"
-    stored_in = Data
     columns: ClassVar = {"rows_in": "given", "rows_out": "kept"}
-    parts = ("dropped-rows",)
 
     given: int
     kept: int
     max_length: int
-    rows: list[int]  # the first that were dropped
+    rows: Public[list[int]]  # the first that were dropped
     longest: int  # of those
 
     def __post_init__(self) -> None:
@@ -120,86 +94,61 @@ class DroppedRows(Event):
             raise ValueError("no row was dropped")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Formatter(Event):
+class Formatter(Event, stored_in=Data):
     """Whether the text that a `formatting_func` writes is in the tokens of a data set's first rows."""
-
-    kind = "formatter"
-    stored_in = Data
-    parts = ("formatter",)
 
     pretokenized: bool  # otherwise trl had only the formatter's text to tokenize, and no row is compared
     rows: int
     without_format: int
-    formatted: str | None = None  # an example, but not under --no-text
-    fed: str | None = None
+    formatted: Private[str | None] = None  # an example, but not under --no-text
+    fed: Private[str | None] = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class OutputRow:
+class OutputRow(Fields):
     """A special token's row. Distances are shares of a usual row's distance to the mean."""
 
     id: int
-    name: str | None  # not under --no-text
+    name: Private[str | None]  # not under --no-text
     targets: int
     to_nearest: float
     to_mean: float
     to_zero: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class OutputRows(Event):
+class OutputRows(Event, stored_in=Probe):
     """The output head of a model that predicts tokens and, if it is frozen, the special tokens' rows in it."""
 
-    kind = "output-rows"
-    stored_in = Probe
     columns: ClassVar = {"module": "module"}
-    parts = ("output-rows",)
 
     frozen: bool
-    module: str | None
+    module: Public[str | None]
     tokens: list[OutputRow]
 
 
-@dataclass(frozen=True, kw_only=True)
-class RankBatch(Event):
+class RankBatch(Event, derived_from=Batch, parts=("shards",)):
     """The first batch of one of the first steps, on one of several ranks."""
-
-    kind = "rank-batch"
-    derived_from = Batch
-    parts = ("shards",)
 
     digest: int
     data_parallel: bool  # the ranks should differ
 
 
-@dataclass(frozen=True, kw_only=True)
-class Split:
-    by: str  # a sampler's or a stream's class
+class Split(Fields):
+    by: Public[str]  # a sampler's or a stream's class
     parts: int
     by_accelerate: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Loader(Event):
+class Loader(Event, stored_in=Data, parts=("shards",)):
     """How one of several ranks gets its share of the data."""
 
-    kind = "loader"
-    stored_in = Data
     columns: ClassVar = {"rows_in": "rows"}
-    parts = ("shards",)
 
     splits: list[Split]  # outermost first
     rows: int | None  # the data set's length
     digest: int | None  # of a few rows, where they can be read without running the user's code
 
 
-@dataclass(frozen=True, kw_only=True)
-class Epochs(Event):
+class Epochs(Event, stored_in=Data):
     """Of a sampler that shuffles by the number that `set_epoch` gives it, once its second epoch has begun."""
-
-    kind = "epochs"
-    stored_in = Data
-    parts = ("epochs",)
 
     same_order: bool

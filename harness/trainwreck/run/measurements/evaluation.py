@@ -1,15 +1,14 @@
 """What the model meets outside training, against what it was trained on."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Fields, Private, Public
 from trainwreck.run.records.batch import Batch, Rotation
 from trainwreck.run.records.state import State
 
 
-@dataclass(frozen=True, kw_only=True)
-class Moments:
+class Moments(Fields):
     """Of a sample of the values in a model's largest floating-point input."""
 
     values: int
@@ -17,13 +16,8 @@ class Moments:
     std: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evaluation(Event):
+class Evaluation(Event, derived_from=Batch):
     """One of the first calls without gradients in a pause of training. `step` is the step before."""
-
-    kind = "evaluation"
-    derived_from = Batch
-    parts = ("evaluation",)
 
     routine: bool  # such calls come with nearly every step, and so are part of training
     source: int  # numbers the data sets. 0 is the training set, and -1 is no DataLoader
@@ -42,13 +36,8 @@ class Evaluation(Event):
     folds_unseen: bool = False  # the weights have trained more than once, and not all of that was followed
 
 
-@dataclass(frozen=True, kw_only=True)
-class OtherBatch(Event):
+class OtherBatch(Event, derived_from=Batch, parts=("evaluation",)):
     """The first samples of an evaluation or of a call of `generate`, as token ids. Not written under --no-text."""
-
-    kind = "other-batch"
-    derived_from = Batch
-    parts = ("evaluation",)
 
     phase: Literal["eval", "generate"]
     inputs: list[list[int]]
@@ -58,73 +47,49 @@ class OtherBatch(Event):
     targets_are_text: bool = True  # otherwise they may be classes
 
 
-@dataclass(frozen=True, kw_only=True)
-class HeldOutLoss(Event):
+class HeldOutLoss(Event, derived_from=Batch, parts=("held-out",)):
     """The loss that the model returned for one batch of a data set that it does not train on."""
-
-    kind = "held-out-loss"
-    derived_from = Batch
-    parts = ("held-out",)
 
     batch: int  # a checksum of its inputs and labels
     loss: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class PromptFormat(Event):
+class PromptFormat(Event, derived_from=Batch, parts=("evaluation",)):
     """The tokens that frame every training text, looked for in the inputs of `generate` or of an evaluation."""
-
-    kind = "prompt-format"
-    derived_from = Batch
-    parts = ("evaluation",)
 
     source: Literal["generate", "evaluation"]
     prompts: int
     lacking: int  # prompts without a special token of the frame, or without half of it
     part: Literal["start", "end", "added"]  # where the first prompt lacks it, or only the prompts have it
     frame_tokens: int
-    frame: str | None  # decoded. None under --no-text, or with no tokenizer
+    frame: Private[str | None]  # decoded. None under --no-text, or with no tokenizer
     lacks_special: bool
     prompted: bool  # training texts have a prompt that is not itself learned
     frame_ids: list[int] = field(default_factory=list)  # in place of `frame`, from format 3 on
 
 
-@dataclass(frozen=True, kw_only=True)
-class LaterTokens(Event):
+class LaterTokens(Event, derived_from=Batch):
     """The input tokens of one call outside training, of the trained model or of the same weights loaded again."""
 
-    kind = "later-tokens"
-    derived_from = Batch
     source: Literal["generate", "evaluation"]
     reloaded: bool
     tokens: int
     unknown: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class EvaluationAnswers(Event):
+class EvaluationAnswers(Event, derived_from=Batch):
     """A classifier's predictions for one batch of an evaluation, beside its labels."""
 
-    kind = "evaluation-answers"
-    derived_from = Batch
-    parts = ("evaluation-answers",)
-
     source: int  # numbers the pairs of a model and a data set within one pause
-    counts: list[list[int]]  # each has a label, a prediction, and how often the two met
+    counts: Public[list[list[int]]]  # each has a label, a prediction, and how often the two met
     training_accuracy: float  # over the latest samples
 
 
-@dataclass(frozen=True, kw_only=True)
-class EvaluatedWeights(Event):
+class EvaluatedWeights(Event, derived_from=State):
     """Where the weights of an evaluated model lie, in units of the way from the initial to the trained ones."""
-
-    kind = "evaluated-weights"
-    derived_from = State
-    parts = ("evaluated-weights",)
 
     from_start: float
     along: float  # the part of that distance that leads towards the trained weights
     is_a_copy: bool  # and not the trained module itself
-    stale_buffers: list[str] = field(
-        default_factory=list
-    )  # as at the start, where the trained model's have moved
+    # As at the start, where the trained model's have moved.
+    stale_buffers: Public[list[str]] = field(default_factory=list)

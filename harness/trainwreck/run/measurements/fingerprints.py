@@ -1,8 +1,6 @@
 """What `trainwreck compare` sets side by side, and `trainwreck show` lists."""
 
-from dataclasses import dataclass
-
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Fields, Public
 from trainwreck.run.records.batch import Batch
 from trainwreck.run.records.state import State
 
@@ -11,34 +9,23 @@ MOST_SAMPLED_TENSORS = 128  # in one step
 PROJECTIONS = 4  # of each sample's inputs and outputs
 
 
-@dataclass(frozen=True, kw_only=True)
-class StartingTensor:
-    shape: list[int]  # of a sharded weight, this rank's part
-    dtype: str
+class StartingTensor(Fields):
+    shape: Public[list[int]]  # of a sharded weight, this rank's part
+    dtype: Public[str]
     bits: int  # the sum of all its values as integers, so that a change to a single one shows
     values: list[float]  # a sample. Empty where it is quantized
     trainable: bool | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class StartingWeights(Event):
+class StartingWeights(Event, derived_from=State, parts=("fingerprints",)):
     """The weights before the first update, frozen ones too. Only rank 0 writes it."""
 
-    kind = "starting-weights"
-    derived_from = State
-    parts = ("fingerprints",)
-
-    tensors: dict[str, StartingTensor]
+    tensors: Public[dict[str, StartingTensor]]
     complete: bool  # false where the model has more
 
 
-@dataclass(frozen=True, kw_only=True)
-class SamplePrints(Event):
+class SamplePrints(Event, derived_from=Batch, parts=("fingerprints",)):
     """All of one rank's samples in a step. Each list has an entry for each sample, or is None."""
-
-    kind = "sample-prints"
-    derived_from = Batch
-    parts = ("fingerprints",)
 
     samples: str  # packed records of `format.SAMPLE`
     tokens: list[int] | None  # a hash of the token ids
@@ -47,16 +34,11 @@ class SamplePrints(Event):
     outputs: list[list[float]] | None  # the same over the model's output, where padding cannot change it
 
 
-@dataclass(frozen=True, kw_only=True)
-class TensorPrints(Event):
+class TensorPrints(Event, derived_from=State, parts=("fingerprints",)):
     """Some trainable tensors around one update. Only rank 0 writes it.
 
     The strings are packed float32, with SAMPLED_VALUES for each of `names`.
     """
-
-    kind = "tensor-prints"
-    derived_from = State
-    parts = ("fingerprints",)
 
     names: list[str]
     norms: list[float | None]  # of each gradient, before clipping

@@ -1,19 +1,12 @@
 """What becomes of a GradScaler's factor, and of an fp16 gradient without one."""
 
-from dataclasses import dataclass
-
 from trainwreck.run.records.base import Event
 from trainwreck.run.records.call import Call
 from trainwreck.run.records.graph import Graph
 
 
-@dataclass(frozen=True, kw_only=True)
-class Unscaling(Event):
+class Unscaling(Event, derived_from=Call, parts=("unscaling", "optimizer")):
     """The first update that follows a scaled loss."""
-
-    kind = "unscaling"
-    derived_from = Call
-    parts = ("unscaling", "optimizer")
 
     scale: float
     by_the_scaler: bool  # its `step` or its `unscale_` was called
@@ -22,22 +15,12 @@ class Unscaling(Event):
     given_norm: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class WideGradient(Event):
+class WideGradient(Event, derived_from=Graph, parts=("underflow",)):
     """The first cross-entropy's logits were not in fp16."""
 
-    kind = "wide-gradient"
-    derived_from = Graph
-    parts = ("underflow",)
 
-
-@dataclass(frozen=True, kw_only=True)
-class HalfGradient(Event):
+class HalfGradient(Event, derived_from=Graph, parts=("underflow",)):
     """A cross-entropy's gradient where it first arrives in fp16. Exactly, each of its rows would sum to 0."""
-
-    kind = "half-gradient"
-    derived_from = Graph
-    parts = ("underflow",)
 
     classes: int
     target_weight: float  # by which a target's loss is multiplied: the loss scale, over the targets of a step

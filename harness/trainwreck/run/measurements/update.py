@@ -1,34 +1,28 @@
 """The loss, the gradient, the update and the schedule."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Fields, Public
 from trainwreck.run.records.batch import Batch
 from trainwreck.run.records.call import Call
 from trainwreck.run.records.graph import Graph
 from trainwreck.run.records.state import State
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tally:
+class Tally(Fields):
     """A set of weights."""
 
     tensors: int
     values: int
-    names: list[str]  # of the first few
+    names: Public[list[str]]  # of the first few
 
     def __post_init__(self) -> None:
         if bool(self.tensors) != bool(self.names):
             raise ValueError("the weights have no names")
 
 
-@dataclass(frozen=True, kw_only=True)
-class LossScale(Event):
+class LossScale(Event, derived_from=Batch):
     """What a step sent into its backward passes, beside the mean loss that the recorder measured."""
-
-    kind = "loss-scale"
-    derived_from = Batch
-    parts = ("loss-scale",)
 
     passes: int
     applied: float  # the sum of what went into them, less a GradScaler's factor
@@ -38,28 +32,18 @@ class LossScale(Event):
     misplaced: float  # the share of the step's weight that would have to move for every item to count alike
 
 
-@dataclass(frozen=True, kw_only=True)
-class LossForm(Event):
+class LossForm(Event, derived_from=Graph):
     """What the first loss's cross-entropy was given."""
 
-    kind = "loss-form"
-    derived_from = Graph
-    parts = ("loss-form",)
-
     # For each cross-entropy, the names of its autograd node and of the nodes that made its input, nearest first.
-    criteria: list[list[str]]
+    criteria: Public[list[list[str]]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class GradientReach(Event):
+class GradientReach(Event, kind="reach", derived_from=State, parts=("reach", "module-calls")):
     """The trainable weights that got no gradient in the first two steps, by how their module ran.
 
     A weight whose module never ran, as an idle expert's, is in none of the three.
     """
-
-    kind = "reach"
-    derived_from = State
-    parts = ("reach", "module-calls")
 
     trainable: Tally
     checkpoint: Tally | None = None  # inside a reentrant checkpoint, or another autograd function
@@ -67,28 +51,21 @@ class GradientReach(Event):
     detached: Tally | None = None  # as usual, but the loss does not depend on it through the graph
 
 
-@dataclass(frozen=True, kw_only=True)
-class Movement:
+class Movement(Fields):
     """Of a sample of the optimizer's values that had a gradient."""
 
-    dtype: str  # of most of them
+    dtype: Public[str]  # of most of them
     peak_rate: float
     unchanged: float  # the share that kept their bits
     # The shares at which a typical step is lost in rounding. None where the optimizer's rule is not known.
     too_coarse: float | None  # at `peak_rate`
     too_coarse_now: float | None  # at the step's own rate
-    overshot: float | None = (
-        None  # the share that Adam moved far further than its rate. None for other optimizers
-    )
+    # The share that Adam moved far further than its rate. None for other optimizers.
+    overshot: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Update(Event):
+class Update(Event, derived_from=State, parts=("update", "optimizer")):
     """What an update did. It is written a step later, when every optimizer of the loop has had its turn."""
-
-    kind = "update"
-    derived_from = State
-    parts = ("update", "optimizer")
 
     of_step: int
     rate: float  # that step's highest
@@ -103,30 +80,20 @@ class Update(Event):
     movement: Movement | None  # None where the optimizer holds none of the sampled weights
 
 
-@dataclass(frozen=True, kw_only=True)
-class SchedulerPace(Event):
+class SchedulerPace(Event, kind="schedule", derived_from=Call, parts=("schedule", "optimizer")):
     """How far the learning-rate scheduler went in one optimizer step."""
-
-    kind = "schedule"
-    derived_from = Call
-    parts = ("schedule", "optimizer")
 
     peak_rate: float | None  # the highest that a scheduler was given
     position: int | None  # the scheduler's count at this step
     advance: int | None  # since the step before
     passes: int  # that step's backward passes
     length: int | float | None = None  # the count at which the schedule ends
-    argument: str | None = None  # which set that length
+    argument: Public[str | None] = None  # which set that length
     warmup: int | float | None = None  # the count at which the warm-up ends
 
 
-@dataclass(frozen=True, kw_only=True)
-class PreferenceFigures(Event):
+class PreferenceFigures(Event, kind="preference", stored_in=Call):
     """The figures of trl's DPO, reward, GRPO or RLOO trainer at one of its first steps, and its arguments."""
-
-    kind = "preference"
-    stored_in = Call
-    parts = ("preference",)
 
     equal_groups: float | None = None  # frac_reward_zero_std
     cut_completions: float | None = None  # completions/clipped_ratio
@@ -143,34 +110,28 @@ class PreferenceFigures(Event):
     reference_free: bool | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Broadcast:
-    prediction: list[int]
-    result: list[int]
+class Broadcast(Fields):
+    prediction: Public[list[int]]
+    result: Public[list[int]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Regression:
+class Regression(Fields):
     """A sample of the targets of a squared or Huber loss."""
 
-    deciles: list[float]  # from the least to the greatest
-    activation: str | None  # that made the output, where it limits the output's range
+    deciles: Public[list[float]]  # from the least to the greatest
+    activation: Public[str | None]  # that made the output, where it limits the output's range
 
 
-@dataclass(frozen=True, kw_only=True)
-class LossOperands(Event):
+class LossOperands(Event, derived_from=Graph):
     """The shapes and ranges of what the loss is computed from, at each of the first steps that can tell more."""
-
-    kind = "loss-operands"
-    derived_from = Graph
-    parts = ("loss-operands",)
 
     broadcast: Broadcast | None = None  # each sample's prediction meets every sample's target
     classes: int | None = None  # of a cross-entropy
     softmax_over_samples: bool = False
-    scrambled: list[int] | None = None  # the shape that the logits were given by a reshape that mixes classes
+    # The shape that the logits were given by a reshape that mixes classes.
+    scrambled: Public[list[int] | None] = None
     class_axis_unseen: bool = False  # a reshape may have mixed the classes, and the graph does not tell
-    target_range: list[float] | None = None  # of a binary cross-entropy
+    target_range: Public[list[float] | None] = None  # of a binary cross-entropy
     ctc_rows: int = 0
     ctc_impossible: int = 0  # have no alignment
     regression: Regression | None = None
@@ -178,16 +139,11 @@ class LossOperands(Event):
     ctc_blank: int | None = None
     ctc_blank_targets: int = 0  # labels that are the blank itself
     # Operations of the script's own loss that are infinite somewhere, or whose gradient is. At the first step only.
-    singular: list[str] = field(default_factory=list)
+    singular: Public[list[str]] = field(default_factory=list)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Clipping(Event):
+class Clipping(Event, derived_from=Call, parts=("clipping", "optimizer")):
     """What happened to a step's gradient between its backward pass and its update."""
-
-    kind = "clipping"
-    derived_from = Call
-    parts = ("clipping", "optimizer")
 
     calls: int  # of `clip_grad_norm_`, since the last update
     in_time: int  # after the backward pass
@@ -198,40 +154,25 @@ class Clipping(Event):
     applied_norm: float | None  # then, unscaled
 
 
-@dataclass(frozen=True, kw_only=True)
-class BatchesUsed(Event):
+class BatchesUsed(Event, derived_from=Call, parts=("discards",)):
     """The batches that had a backward pass since the last update, at each of the first steps."""
-
-    kind = "batches-used"
-    derived_from = Call
-    parts = ("discards",)
 
     used: int
     discarded: int  # their gradients were zeroed before this update
 
 
-@dataclass(frozen=True, kw_only=True)
-class WeightDecay(Event):
+class WeightDecay(Event, derived_from=State, parts=("weight-decay", "optimizer")):
     """How far the weight matrices have shrunk under an optimizer with weight decay."""
-
-    kind = "weight-decay"
-    derived_from = State
-    parts = ("weight-decay", "optimizer")
 
     decay: float
     in_gradient: bool  # it is added to the gradient, which an adaptive optimizer then rescales
     size: float  # of the median matrix, as a share of its size before the first update
 
 
-@dataclass(frozen=True, kw_only=True)
-class EmptyCompletions(Event):
+class EmptyCompletions(Event, stored_in=Call, parts=("rewards",)):
     """Of one round of an online trainer's generations: those with no text, against the rest."""
-
-    kind = "empty-completions"
-    stored_in = Call
-    parts = ("rewards",)
 
     completions: int
     empty: int
     advantage: float  # the sum over the empty ones
-    favoured_by: str | None  # the reward function that prefers them most, if any does
+    favoured_by: Public[str | None]  # the reward function that prefers them most, if any does

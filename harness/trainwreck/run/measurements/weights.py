@@ -1,17 +1,16 @@
 """Where the weights come from and where they go: loads, adapters, resumption, merges and saves."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Fields, Public
 from trainwreck.run.records.call import Call
 from trainwreck.run.records.settings import Setup
 
 LoadedBy = Literal["pretrained", "adapter", "state_dict", "resume", "best-checkpoint", "plain-resume"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class LoadedValues:
+class LoadedValues(Fields):
     """The model's values after a load, beside the file's. Counts are of tensors."""
 
     compared: int
@@ -20,18 +19,12 @@ class LoadedValues:
     renamed: int  # parameters whose values it lacks, while as many of its values in that layer went unused
     absent: int  # other parameters whose values it lacks
     unused: int  # in the file, with values that the model lacks
-    like_a_new_head: (
-        bool  # the renamed ones are one small module, outside the layers, that was drawn at random
-    )
+    # The renamed ones are one small module, outside the layers, that was drawn at random.
+    like_a_new_head: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Load(Event):
+class Load(Event, stored_in=Call, parts=("loads",)):
     """How the names and the values in a file matched those of the model that it was loaded into."""
-
-    kind = "load"
-    stored_in = Call
-    parts = ("loads",)
 
     loader: LoadedBy
     tensors: int | None = None  # of the model or its adapter; not counted for `load_state_dict`
@@ -39,23 +32,17 @@ class Load(Event):
     missing: int  # names in the model that the file lacks
     unexpected: int  # names in the file that the model lacks
     misnamed: int  # pairs of those that differ only by a wrapper or a prefix
-    in_model: str | None = None  # an example of a missing name
-    in_file: str | None = None
-    model: int | None = (
-        None  # a number that ties a load which left weights unfilled to later loads of that model
-    )
+    in_model: Public[str | None] = None  # an example of a missing name
+    in_file: Public[str | None] = None
+    # A number that ties a load which left weights unfilled to later loads of that model.
+    model: int | None = None
     inert: bool = False  # a LoRA adapter that was loaded for inference is still at its initial zero
     at_generate: bool = False  # it was found so when `generate` was called, whether or not a file was read
     values: LoadedValues | None = None  # None where they were not compared
 
 
-@dataclass(frozen=True, kw_only=True)
-class Adapter(Event):
+class Adapter(Event, stored_in=Call):
     """A peft adapter at the first update. Counts are of tensors."""
-
-    kind = "adapter"
-    stored_in = Call
-    parts = ("adapter",)
 
     weights: int  # the adapter's own
     trainable: int  # of those
@@ -64,14 +51,14 @@ class Adapter(Event):
     to_update: int | None  # trainable ones in the optimizer; None where no step was taken
     inference_mode: bool
     merged: bool
-    fresh_unsaved: list[str]  # modules that were drawn at random, and that the adapter's file will lack
-    trained_unsaved: list[str]  # modules that are trained, and that it will lack
-    unmatched_targets: list[str]  # `target_modules` that name no module
-    unadapted: list[str]  # the names of the matrices that have no adapter
+    # Modules that were drawn at random, and that the adapter's file will lack.
+    fresh_unsaved: Public[list[str]]
+    trained_unsaved: Public[list[str]]  # modules that are trained, and that it will lack
+    unmatched_targets: Public[list[str]]  # `target_modules` that name no module
+    unadapted: Public[list[str]]  # the names of the matrices that have no adapter
 
 
-@dataclass(frozen=True, kw_only=True)
-class Checkpoint:
+class Checkpoint(Fields):
     """The state of the Trainer that saved the weights."""
 
     step: int
@@ -79,13 +66,8 @@ class Checkpoint:
     same_epoch_length: bool  # as this run's, which suggests the same data
 
 
-@dataclass(frozen=True, kw_only=True)
-class Start(Event):
+class Start(Event, stored_in=Call, parts=("resume", "checkpoints")):
     """What the run had restored by its first update."""
-
-    kind = "start"
-    stored_in = Call
-    parts = ("resume", "checkpoints")
 
     optimizer_state: Literal["restored", "empty"] | None  # None where it keeps none, or cannot be read
     peak_rate: float  # before any schedule
@@ -96,59 +78,39 @@ class Start(Event):
     replayed_steps: int = 0  # of a scheduler, between the load of the optimizer's state and this update
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckpointChoice(Event):
+class CheckpointChoice(Event, kind="best-checkpoint", derived_from=Setup):
     """How a Trainer will choose its best checkpoint."""
 
-    kind = "best-checkpoint"
-    derived_from = Setup
-    parts = ("best-checkpoint",)
-
-    metric: str
+    metric: Public[str]
     greater_is_better: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Merge(Event):
+class Merge(Event, stored_in=Call, parts=("merges",)):
     """How much of a LoRA adapter reached the first rows of a few layers when it was merged."""
 
-    kind = "merge"
-    stored_in = Call
-    parts = ("merges",)
-
     layers: int
-    storage: str  # `4-bit`, `8-bit` or a dtype
+    storage: Public[str]  # `4-bit`, `8-bit` or a dtype
     kept: float  # the part of the adapter's change that the weights moved by, along that change
     error: float  # the distance from the exact sum, in units of the change
     unloaded_trained: bool  # the trained model now has no adapter
     is_zero: bool = False  # the adapter changes nothing
 
 
-@dataclass(frozen=True, kw_only=True)
-class Save(Event):
+class Save(Event, stored_in=Call, parts=("saves",)):
     """The file that `save_pretrained` wrote, beside the trained weights."""
-
-    kind = "save"
-    stored_in = Call
-    parts = ("saves",)
 
     adapter: bool  # it is an adapter's file, and not a whole model's
     stored: int
     compared: int
-    different: list[str]
-    empty: list[str]
-    misnamed: list[str]  # with a wrapper's name in theirs
-    stop_ids: list[int]  # of the generation config at that moment
-    lacking: list[str] = field(default_factory=list)  # trainable tensors that are not in the file
+    different: Public[list[str]]
+    empty: Public[list[str]]
+    misnamed: Public[list[str]]  # with a wrapper's name in theirs
+    stop_ids: Public[list[int]]  # of the generation config at that moment
+    lacking: Public[list[str]] = field(default_factory=list)  # trainable tensors that are not in the file
 
 
-@dataclass(frozen=True, kw_only=True)
-class RandomStart(Event):
+class RandomStart(Event, stored_in=Call):
     """Training begins on weights that were drawn at random for a config that came from a checkpoint."""
-
-    kind = "random-start"
-    stored_in = Call
-    parts = ("random-start",)
 
     same_architecture: bool  # no size in that config was changed
     frozen: float  # the share of those weights that is not trained

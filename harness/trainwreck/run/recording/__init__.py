@@ -22,4 +22,4 @@ def read_recording(folder: str | Path) -> "list[Run]":
     """Every run in the folder, in the order in which they began."""
     from trainwreck.run.recording.reader import RecordingReader
 
-    return RecordingReader(Path(folder)).read()
+    return [labelled.run for labelled in RecordingReader(Path(folder)).read_labelled()]

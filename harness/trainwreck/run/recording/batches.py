@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,12 +16,11 @@ from pydantic_core import from_json
 
 from trainwreck.run import format
 from trainwreck.run.folder import BATCHES_SUFFIX, STATE_SUFFIX
-from trainwreck.run.recording.damage import DAMAGE
 from trainwreck.run.recording.process import MAX_LINE_BYTES, RankLog
-from trainwreck.run.recording.validation import validator
-from trainwreck.run.recording.vocabulary import StoredVocabulary, Vocabulary
+from trainwreck.run.recording.validation import DAMAGE, validator
+from trainwreck.run.recording.vocabulary import Vocabulary
 from trainwreck.run.records.progress import KeptBatch, LastBatch, MicroBatch
-from trainwreck.run.samples import DamagedBatch, Sample, SampleColumns, Token
+from trainwreck.run.samples import Batches, DamagedBatch, Sample, SampleColumns, Token
 
 T = TypeVar("T")
 _LINE_START = re.compile(rb'\{"run": ?(\d{1,9}), ?"step": ?(\d{1,9}),')
@@ -36,14 +35,12 @@ class State:
 
 def read_state(log: RankLog) -> State:
     try:
-        with Path(f"{log.stem}{STATE_SUFFIX}").open("rb") as file:
+        with log.file(STATE_SUFFIX).open("rb") as file:
             header, line = file.readline(MAX_LINE_BYTES), file.readline(MAX_LINE_BYTES)
     except OSError:
         return State()
     try:
-        write_error = _read(header, log)["write_error"] if json.loads(header) != {} else None
-        if json.loads(header) and not isinstance(write_error, str):
-            return State(damaged=True)
+        write_error = None if json.loads(header) == {} else validator(str)(_read(header, log)["write_error"])
     except DAMAGE:
         return State(damaged=bool(header))
     try:
@@ -61,7 +58,7 @@ def _read(line: bytes, log: RankLog) -> Any:
     return from_json(line)
 
 
-class StoredBatches:
+class StoredBatches(Batches):
     def __init__(self, logs: Sequence[RankLog]) -> None:
         self._ranks = [_RankBatches(log) for log in logs]
 
@@ -70,14 +67,11 @@ class StoredBatches:
 
     def samples(self, step: int) -> Sequence[Sample]:
         costed = [pair for rank in self._ranks for pair in rank.read(step, rank.samples)]
-        total = sum(cost for cost, _ in costed if cost is not None and math.isfinite(cost))
-        costed.sort(key=lambda pair: _precedence(pair[0]))
-        return [
-            replace(
-                sample, share=cost / total if cost is not None and math.isfinite(cost) and total else None
-            )
-            for cost, sample in costed
-        ]
+        finite = {at: cost for at, (cost, _) in enumerate(costed) if cost is not None and math.isfinite(cost)}
+        total = sum(finite.values())
+        for at, cost in finite.items() if total else ():
+            costed[at] = cost, replace(costed[at][1], share=cost / total)
+        return [sample for _, sample in sorted(costed, key=lambda pair: _precedence(pair[0]))]
 
     def columns(self, decoded: Collection[str]) -> Iterator[SampleColumns]:
         for step in self.steps():
@@ -103,36 +97,30 @@ class _RankBatches:
         """The file and offset of each kept step."""
         places = {}
         if self._log.ending.how in ("exception", "unknown") and (last := read_state(self._log).last_batch):
-            places[last.step] = (Path(f"{self._log.stem}{STATE_SUFFIX}"), format.STATE_HEADER_BYTES)
-        for path in Path(f"{self._log.stem}{BATCHES_SUFFIX}").glob("*.jsonl"):
+            places[last.step] = (self._log.file(STATE_SUFFIX), format.STATE_HEADER_BYTES)
+        for path in self._log.file(BATCHES_SUFFIX).glob("*.jsonl"):
             places |= {step: (path, offset) for step, offset in self._lines(path)}
         return places
 
     def _lines(self, path: Path) -> Iterator[tuple[int, int]]:
-        try:
-            with path.open("rb") as file:
-                offset = 0
-                for line in file:
-                    start = _LINE_START.match(line)
-                    if not line.endswith(b"\n"):
-                        return
-                    if not start or (self._log.sealed and not format.is_intact(line)):
-                        self._has_stray_lines = True
-                    elif int(start[1]) == self._log.number:
-                        yield int(start[2]), offset
-                    offset += len(line)
-        except OSError:
-            return
+        with suppress(OSError), path.open("rb") as file:
+            offset = 0
+            for line in file:
+                start = _LINE_START.match(line)
+                if not line.endswith(b"\n"):
+                    return
+                if not start or (self._log.sealed and not format.is_intact(line)):
+                    self._has_stray_lines = True
+                elif int(start[1]) == self._log.number:
+                    yield int(start[2]), offset
+                offset += len(line)
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary | None:
-        if not self._log.vocabulary:
-            return None
-        try:
-            content = self._log.stem.with_name(self._log.vocabulary).read_bytes()
-            return Vocabulary(validator(StoredVocabulary)(_read(content, self._log)))
-        except (OSError, *DAMAGE):
-            return None
+        with suppress(OSError, *DAMAGE):
+            if name := self._log.vocabulary:
+                return validator(Vocabulary)(_read(self._log.stem.with_name(name).read_bytes(), self._log))
+        return None
 
     def read(self, step: int, parse: Callable[[MicroBatch], Iterator[T]]) -> list[T]:
         if step not in self.places and not self._has_stray_lines:
@@ -149,23 +137,18 @@ class _RankBatches:
         except DAMAGE as error:
             raise DamagedBatch(f"the batch of step {step} is damaged in the recording.") from error
 
-    def columns(
-        self, step: int, decoded: Collection[str], micro_batch: MicroBatch
-    ) -> Iterator[SampleColumns]:
-        figures = format.unpack(micro_batch.samples, format.SAMPLE)
+    def columns(self, step: int, decoded: Collection[str], batch: MicroBatch) -> Iterator[SampleColumns]:
+        figures = format.unpack(batch.samples, format.SAMPLE)
         texts: list[str | None] = []
         targets: list[str | None] = []
-        if decoded and micro_batch.tokens and (vocabulary := self.vocabulary):
-            tokens = format.unpack(micro_batch.tokens, format.TOKEN)
-            ids, supervised, start = tokens["id"].tolist(), tokens["supervised"].tolist(), 0
-            for end in np.cumsum(figures["length"]).tolist():
-                labels = (
-                    list(compress(ids[start:end], supervised[start:end])) if "target" in decoded else None
-                )
+        if decoded and batch.tokens and (vocabulary := self.vocabulary):
+            tokens = format.unpack(batch.tokens, format.TOKEN)
+            ids, supervised = tokens["id"].tolist(), tokens["supervised"].tolist()
+            for start, end in pairwise([0, *np.cumsum(figures["length"]).tolist()]):
+                labels = list(compress(ids[start:end], supervised[start:end])) if "target" in decoded else []
                 texts.append(vocabulary.text(ids[start:end]) if end > start and "text" in decoded else None)
                 targets.append(vocabulary.text(labels) if labels else None)
-                start = end
-        yield SampleColumns(step, self._log.rank, figures, micro_batch.answers, texts, targets)
+        yield SampleColumns(step, self._log.rank, figures, batch.answers, texts, targets)
 
     def samples(self, micro_batch: MicroBatch) -> Iterator[tuple[float | None, Sample]]:
         """Each with what it adds to the step's loss."""

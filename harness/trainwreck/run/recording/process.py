@@ -18,9 +18,14 @@ from trainwreck.run.derive.deriver import Deriver
 from trainwreck.run.folder import EVENTS_SUFFIX
 from trainwreck.run.model import Ending, Series
 from trainwreck.run.recording import format1
-from trainwreck.run.recording.damage import DAMAGE, kinds_of_damaged_line
 from trainwreck.run.recording.scrubbing import Scrubber
-from trainwreck.run.recording.validation import KINDS, valid_settings, validator
+from trainwreck.run.recording.validation import (
+    DAMAGE,
+    KINDS,
+    kinds_of_damaged_line,
+    valid_settings,
+    validator,
+)
 from trainwreck.run.records.base import Event, Named, Record
 from trainwreck.run.records.call import Call
 from trainwreck.run.records.memory import Exit
@@ -31,6 +36,7 @@ MAX_LINE_BYTES = 2**24
 FIRST_EVENTS = 2048
 _FIGURES = ("loss", "grad_norm", "learning_rate", "checksum", "loss_scale", "skipped")
 _SAMPLE_BYTES = format.SAMPLE.itemsize
+_NO_WORD = Ending("unknown")
 
 
 class Column:
@@ -71,7 +77,7 @@ class RankLog:
     norms_are_shares: bool = False
     damaged: Counter[str] = field(default_factory=Counter)  # the lines of its process, by kind
     sealed: bool = True  # its lines have checksums
-    ending: Ending = field(default_factory=lambda: Ending("unknown"))
+    ending: Ending = _NO_WORD
     ended_at_exit: bool = False
     last_step: int = 0
     events_taken: int = 0  # those that were forgotten too
@@ -79,6 +85,9 @@ class RankLog:
     deriver: Deriver = field(default_factory=Deriver)
     _samples: bytearray = field(default_factory=bytearray)
     _sample_counts: Column = field(default_factory=Column)
+
+    def file(self, suffix: str) -> Path:
+        return Path(f"{self.stem}{suffix}")
 
     def take(self, record: Record) -> None:
         match record:
@@ -122,7 +131,7 @@ class RankLog:
         self._samples += packed
         self.last_step = step
         if self.ending.how != "unknown":
-            self.ending = Ending("unknown")  # a plain loop went back to this optimizer
+            self.ending = _NO_WORD  # a plain loop went back to this optimizer
 
     def take_exit(self, note: Exit) -> None:
         if self.ending.how == "unknown" or (self.ending.how == "finished" and self.ended_at_exit):
@@ -150,15 +159,11 @@ class RankLog:
 
 
 def _stored_in(record: Event) -> list[Event]:
-    is_a_place = isinstance(record, Call) and record.keywords is not None
-    if (
-        isinstance(record, Named)
-        and not is_a_place
-        and (kind := KINDS.get(record.name))
-        and kind.stored_in is type(record)
-    ):
-        return [validator(kind)(record.details)]
-    return []
+    """The measurement whose fields are this record's details."""
+    if not isinstance(record, Named) or (isinstance(record, Call) and record.keywords is not None):  # a place
+        return []
+    kind = KINDS.get(record.name)
+    return [validator(kind)(record.details)] if kind and kind.stored_in is type(record) else []
 
 
 class ProcessLog:
@@ -183,9 +188,7 @@ class ProcessLog:
         except OSError as error:
             raise InputError(f"cannot read {self._path}: {error.strerror}") from error
         if len(line) == MAX_LINE_BYTES:
-            raise InputError(
-                f"{self._path} has a line of over {MAX_LINE_BYTES >> 20} MB, so it is no recording"
-            )
+            raise InputError(f"{self._path} has a line of over {len(line) >> 20} MB, so it is no recording")
 
     def _take(self, line: bytes) -> None:
         try:

@@ -1,7 +1,7 @@
 """Joins the processes of a recording into runs."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,27 +21,27 @@ from trainwreck.run.records.progress import UNTRAINED_JOB, Begin, BlindSpot, End
 
 _SHARED_FIGURES = ("learning_rate", "loss_scale", "skipped")
 _MEASURED_BY_US = ("loss", "grad_norm", "learning_rate")
+_GATHER_THEM = "Copy every node's recording into one folder."
+_MAKE_ROOM = "Record to a disk that has room."
+IsAlive = Callable[[Path], bool]  # of a file of events
 
 
 class RecordingReader:
-    """`read` can be called again, and takes in only what is new."""
+    """`read_labelled` can be called again, and takes in only what is new."""
 
-    def __init__(self, folder: Path, skip: Collection[Path] = (), recent_steps: int | None = None) -> None:
-        self._folder, self._skip, self._recent_steps = folder, skip, recent_steps
+    def __init__(self, folder: Path, recent_steps: int = 0) -> None:
+        self._folder, self._recent_steps = folder, recent_steps
         self._processes: dict[Path, ProcessLog] = {}
-
-    def read(self) -> list[Run]:
-        return [labelled.run for labelled in self.read_labelled()]
 
     def read_labelled(self) -> list[LabelledRun]:
         """The label is empty where the recorder gave the run no name."""
-        paths = [path for path in event_files(self._folder) if path not in self._skip]
+        paths = event_files(self._folder)
         # Asked first, since a process may write its end and exit while we read.
         alive = set(filter(is_being_written, paths))
         groups = self.grouped(self.catch_up(paths))
         groups = [group for group in groups if group[0].job != UNTRAINED_JOB or group is groups[-1]]
         return [
-            replace(self.labelled(group, alive), alarms=_alarms(group), job=job)
+            replace(self.labelled(group, alive.__contains__), alarms=_alarms(group), job=job)
             for group, job in zip(groups, _jobs(groups), strict=True)
         ]
 
@@ -57,20 +57,12 @@ class RecordingReader:
         """The ranks of each run."""
         return [group for group in _group(logs) if any(map(_holds_evidence, group))]
 
-    def labelled(self, logs: list[RankLog], alive: Collection[Path] | None = None) -> LabelledRun:
+    def labelled(self, logs: list[RankLog], is_alive: IsAlive = is_being_written) -> LabelledRun:
         for log in logs if self._recent_steps else ():
-            log.forget_all_but(self._recent_steps or 0)
+            log.forget_all_but(self._recent_steps)
         # A rank whose first line is damaged cannot be put with the others of its run.
         stray = any(Begin.kind in process.damaged for process in self._processes.values())
-        run = _run(logs, stray)
-        is_alive = is_being_written if alive is None else alive.__contains__
-        ranks = (
-            replace(rank, ending=replace(rank.ending, how="running"))
-            if rank.ending.how == "unknown" and is_alive(Path(f"{log.stem}{EVENTS_SUFFIX}"))
-            else rank
-            for rank, log in zip(run.ranks, logs, strict=True)
-        )
-        return LabelledRun(next((log.name for log in logs if log.name), ""), replace(run, ranks=tuple(ranks)))
+        return LabelledRun(next((log.name for log in logs if log.name), ""), _run(logs, stray, is_alive))
 
 
 def _alarms(logs: list[RankLog]) -> tuple[Alarm, ...]:
@@ -100,33 +92,25 @@ def _group(logs: list[RankLog]) -> list[list[RankLog]]:
 
 def _jobs(groups: list[list[RankLog]]) -> list[int]:
     """Runs are of one job if a chain of shared processes, process groups or `watch` commands joins them."""
-    jobs: list[tuple[set[object], list[int]]] = []  # what marks each, and its runs
+    jobs = np.arange(len(groups))  # each run's is known by the first run in it
+    first_with: dict[object, int] = {}
     for index, group in enumerate(groups):
-        marks: set[object] = {
-            mark for log in group for mark in (log.stem, log.job, watcher_of(log.stem)) if mark
-        }
-        joined = [job for job in jobs if job[0] & marks]
-        jobs = [job for job in jobs if job not in joined]
-        jobs.append(
-            (marks.union(*(job[0] for job in joined)), [*(run for job in joined for run in job[1]), index])
-        )
-    jobs.sort(key=lambda job: min(job[1]))
-    numbers = {run: number for number, (_, runs) in enumerate(jobs) for run in runs}
-    return [numbers[index] for index in range(len(groups))]
+        marks = {mark for log in group for mark in (log.stem, log.job, watcher_of(log.stem)) if mark}
+        joined = jobs[[first_with.setdefault(mark, index) for mark in marks] + [index]]
+        jobs[np.isin(jobs, joined)] = joined.min()
+    return np.unique(jobs, return_inverse=True)[1].tolist()
 
 
-def _run(logs: list[RankLog], stray_ranks: bool) -> Run:
+def _run(logs: list[RankLog], stray_ranks: bool, is_alive: IsAlive) -> Run:
     first = logs[0]
     spots = {part: spot for log in logs for part, spot in log.blind_spots.items()}
     damaged = sum((log.damaged for log in logs), Counter[str]())
     if (missing := first.world_size - len(logs)) > 0:
         why = f"{missing} of {first.world_size} ranks are not in this folder"
-        spots["ranks"] = BlindSpot(
-            part="ranks", why=why, remedy="Copy every node's recording into one folder."
-        )
+        spots["ranks"] = BlindSpot(part="ranks", why=why, remedy=_GATHER_THEM)
         if stray_ranks:
             damaged[Begin.kind] += 1
-    ranks = tuple(_rank(log, spots, damaged) for log in logs)
+    ranks = tuple(_rank(log, spots, damaged, is_alive) for log in logs)
     if damaged:
         why = f"{damaged.total()} damaged lines were passed over"
         spots.setdefault("recording", BlindSpot(part="recording", why=why, remedy=RECORD_AGAIN))
@@ -134,10 +118,8 @@ def _run(logs: list[RankLog], stray_ranks: bool) -> Run:
     curves = {name: series for name, series in logged.items() if name not in _MEASURED_BY_US}
     curves |= {name: ranks[0].curves[name] for name in _SHARED_FIGURES if name in ranks[0].curves}
     sharded = first.norms_are_shares
-    curves["loss"] = _mean([rank.curve("loss") for rank in ranks])
-    curves["grad_norm"] = _joint_norm(
-        [rank.curve("grad_norm") for rank in ranks], first.world_size if sharded else 1
-    )
+    losses, norms = ([rank.curve(name) for rank in ranks] for name in ("loss", "grad_norm"))
+    curves |= {"loss": _mean(losses), "grad_norm": _joint_norm(norms, first.world_size if sharded else 1)}
     settings = first.settings | {"world_size": first.world_size}
     settings["first_checksum"] = [log.settings.get("first_checksum") for log in logs]
     return Run(
@@ -155,7 +137,7 @@ def _run(logs: list[RankLog], stray_ranks: bool) -> Run:
     )
 
 
-def _rank(log: RankLog, spots: dict[str, BlindSpot], damaged: Counter[str]) -> Rank:
+def _rank(log: RankLog, spots: dict[str, BlindSpot], damaged: Counter[str], is_alive: IsAlive) -> Rank:
     ending = log.ending
     if ending.how in ("exception", "unknown"):
         state = read_state(log)
@@ -163,9 +145,7 @@ def _rank(log: RankLog, spots: dict[str, BlindSpot], damaged: Counter[str]) -> R
             damaged[End.kind] += 1
         elif write_error := state.write_error:
             why = f"recording stopped after step {log.last_step}: {write_error}"
-            spots["recording"] = BlindSpot(
-                part="recording", why=why, remedy="Record to a disk that has room."
-            )
+            spots["recording"] = BlindSpot(part="recording", why=why, remedy=_MAKE_ROOM)
             ending = Ending("unrecorded")
         elif batch := state.last_batch:
             samples = format.unpack(batch.micro_batches[0].samples, format.SAMPLE)
@@ -173,18 +153,17 @@ def _rank(log: RankLog, spots: dict[str, BlindSpot], damaged: Counter[str]) -> R
             summary["rows"] = [row for row in samples["row"].tolist() if row != format.UNKNOWN]
             summary["micro_batch"] = int(samples["micro_batch"].max(initial=0))
             ending = replace(ending, last_batch=summary)
-    return Rank(
-        log.rank, {name: column.series() for name, column in log.measured.items()}, log.samples(), ending
-    )
+    if ending.how == "unknown" and is_alive(log.file(EVENTS_SUFFIX)):
+        ending = replace(ending, how="running")
+    curves = {name: column.series() for name, column in log.measured.items()}
+    return Rank(log.rank, curves, log.samples(), ending)
 
 
 def _mean(curves: Sequence[Series]) -> Series:
     """Over the ranks that reached each step."""
     steps, places = np.unique(np.concatenate([curve.steps for curve in curves]), return_inverse=True)
-    values = np.concatenate([curve.values for curve in curves])
-    return Series.of(
-        steps, np.bincount(places, values, len(steps)) / np.bincount(places, minlength=len(steps))
-    )
+    sums = np.bincount(places, np.concatenate([curve.values for curve in curves]), len(steps))
+    return Series.of(steps, sums / np.bincount(places, minlength=len(steps)))
 
 
 def _joint_norm(curves: Sequence[Series], shards: int) -> Series:

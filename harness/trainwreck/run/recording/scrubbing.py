@@ -40,9 +40,8 @@ class Scrubber:
                 arguments = {name: line for name, line in record.arguments.items() if name in named}
                 return replace(record, source=code, arguments=arguments)
             case Pause():
-                return replace(
-                    record, stack=[replace(one, source=self._line(one.source)) for one in record.stack]
-                )
+                stack = [replace(one, source=self._line(one.source)) for one in record.stack]
+                return replace(record, stack=stack)
             case LossTerms():
                 return replace(record, constants=[self._with_code(one) for one in record.constants])
             case ReplacedMethods():
@@ -89,13 +88,10 @@ def scrubbed_alarm(alarm: Alarm, changed: Mapping[str, str]) -> Alarm:
             line.removesuffix(end) + changed.get(end, "") for line, end in zip(lines, ends, strict=True)
         )
 
-    source = alarm.source and excerpt_lines([scrubbed(alarm.source)])[0]
-    return replace(
-        alarm, message=scrubbed(alarm.message), evidence=scrubbed(alarm.evidence), source=source or None
-    )
+    source = (alarm.source and excerpt_lines([scrubbed(alarm.source)])[0]) or None
+    return replace(alarm, message=scrubbed(alarm.message), evidence=scrubbed(alarm.evidence), source=source)
 
 
 def _known_words(message: str) -> str:
-    return " ".join(
-        [OMITTED, *(f"{words} {OMITTED}" for words in dict.fromkeys(_KNOWN_WARNINGS.findall(message)))]
-    )
+    known = dict.fromkeys(_KNOWN_WARNINGS.findall(message))
+    return OMITTED + "".join(f" {words} {OMITTED}" for words in known)

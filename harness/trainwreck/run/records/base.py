@@ -1,31 +1,59 @@
 """What every kind of record has."""
 
+import re
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 UNSET = -1
 NAMES_KEPT = 6
 
+# What `diagnose --no-text` leaves of a field. With no mark, only a single number, a flag or a fixed choice stays.
+T = TypeVar("T")
+Public = Annotated[T, "public"]  # figures, names of layers, classes, functions and metrics, and our own words
+Private = Annotated[T, "private"]  # None, as `watch --no-text` records it, so that detectors do without it
+SourceFile = Annotated[T, "source-file"]  # the user's loses its folder
+SavedFile = Annotated[T, "saved-file"]  # only a name that the libraries give
+Details = Annotated[T, "details"]  # only the figures
+SettingValues = Annotated[T, "settings"]  # only figures, versions and the libraries' choices
 
-@dataclass(frozen=True, kw_only=True)
-class Record:
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+class Fields:
+    """Each subclass is a frozen dataclass whose fields are given by keyword."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+
+class Record(Fields):
     """One line of a recording. None stands for "does not apply".
 
     A field that is added to a released kind needs a default, which older recordings then get.
     """
 
-    kind: ClassVar[str]  # its name in the file
-    parts: ClassVar[tuple[str, ...]] = ()  # of the recorder that measure it, as its blind spots name them
-    derived_from: ClassVar["type[Record] | None"] = None
-    stored_in: ClassVar["type[Named] | None"] = None
+    kind: ClassVar[str]  # its name in the file. By default, `loss-scale` for `LossScale`
+    parts: ClassVar[tuple[str, ...]]  # of the recorder, as its blind spots name them. By default, the kind
+    derived_from: ClassVar["type[Record] | None"]
+    stored_in: ClassVar["type[Named] | None"]
     columns: ClassVar[dict[str, str]] = {}  # a field of `stored_in` -> the field of this class that fills it
+
+    def __init_subclass__(
+        cls,
+        kind: str | None = None,
+        parts: tuple[str, ...] | None = None,
+        derived_from: "type[Record] | None" = None,
+        stored_in: "type[Named] | None" = None,
+    ) -> None:
+        super().__init_subclass__()
+        cls.kind = kind or re.sub(r"\B(?=[A-Z])", "-", cls.__name__).lower()
+        cls.parts = (cls.kind,) if parts is None else parts
+        cls.derived_from, cls.stored_in = derived_from, stored_in
 
     def at(self, step: int) -> Self:
         """This record with `step` filled in, if it has a step and none was given."""
         return replace(self, step=step) if getattr(self, "step", None) == UNSET else self  # type: ignore[call-arg]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Event(Record):
     """Evidence that is not measured at every step, such as a probe's result. `Run.events_of` returns it."""
 
@@ -44,9 +72,8 @@ class Event(Record):
         return self.stored_in(step=self.step, name=self.kind, details=details, **columns)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Named(Event):
     """A record whose `details` depend on its `name`. They are scalars, or the fields of that measurement."""
 
-    name: str
-    details: dict[str, Any] = field(default_factory=dict)
+    name: Public[str]
+    details: Details[dict[str, Any]] = field(default_factory=dict)

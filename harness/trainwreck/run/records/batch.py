@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Fields, Private, Public
 
 MAX_VALUES = 2**24
 TRAINING_SET, NO_LOADER = 0, -1
@@ -22,9 +22,8 @@ class Integers:
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> Self:
-        return cls(
-            list(values.shape), base64.b64encode(zlib.compress(values.astype("<i4").tobytes(), 1)).decode()
-        )
+        packed = base64.b64encode(zlib.compress(values.astype("<i4").tobytes(), 1))
+        return cls(list(values.shape), packed.decode())
 
     def read(self) -> NDArray[np.int64]:
         try:
@@ -35,14 +34,12 @@ class Integers:
         return np.frombuffer(content, "<i4").astype(np.int64).reshape(self.shape)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SpecialToken:
+class SpecialToken(Fields):
     id: int
     text: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class SpecialTokens:
+class SpecialTokens(Fields):
     bos: int | None
     eos: int | None
     pad: int | None
@@ -55,16 +52,13 @@ class SpecialTokens:
     adds_bos: bool = False  # the tokenizer puts BOS before a text
     terminators: list[SpecialToken] = field(default_factory=list)  # special tokens that have no other job
     end_of_turn: int | None = None  # what the chat template puts after a reply
-    generation_stops: list[int] = field(
-        default_factory=list
-    )  # of the generation config, or of a call of `generate`
-    entity_beginnings: list[int] = field(
-        default_factory=list
-    )  # a token classifier's B- tags that have an I- tag
+    # Of the generation config, or of a call of `generate`.
+    generation_stops: list[int] = field(default_factory=list)
+    # A token classifier's B- tags that have an I- tag.
+    entity_beginnings: list[int] = field(default_factory=list)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tokens:
+class Tokens(Fields):
     """A batch's first sequences, by positions.
 
     Under --no-text, each token of the text has a made-up id, which keeps only which of its neighbours it equals.
@@ -87,8 +81,7 @@ class Tokens:
     prompted: bool = False  # every training text has a prompt that is not itself learned
 
 
-@dataclass(frozen=True, kw_only=True)
-class Input:
+class Input(Fields):
     """One of the tensors that the model was given, but for its labels."""
 
     name: str
@@ -109,8 +102,7 @@ class GivenLabels:
     masked: int  # those of them that are -100
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rotation:
+class Rotation(Fields):
     """The same weights have gone on to train on rows that an evaluation had held out."""
 
     held_out: int
@@ -118,8 +110,7 @@ class Rotation:
     carried_rows: int  # of this evaluation's rows, those that were trained on only before that
 
 
-@dataclass(frozen=True, kw_only=True)
-class RowHistory:
+class RowHistory(Fields):
     """An evaluation's rows among those that this rank has trained on."""
 
     times_trained: list[int]  # for each row that can be told from others
@@ -133,27 +124,24 @@ class RowHistory:
     folds_unseen: bool = False  # the weights have trained more than once, and not all of that was followed
 
 
-@dataclass(frozen=True, kw_only=True)
 class Batch(Event):
     """One call of the model. Outside training, `step` is the step before."""
 
-    kind = "batch"
-    parts = ("batch",)
     phase: Literal["train", "eval", "generate"]
     number: int = 0  # among the backward passes of its step, or the calls on its data set in one evaluation
     shape: list[int]
     digest: int | None = None  # a checksum of the inputs, and in an evaluation of the labels too
     source: int = NO_LOADER  # numbers the data sets
     rows: list[int] | None = None  # the DataLoader's indices
-    traits: list[str] = field(default_factory=list)  # of the model, as in `recorder.process.libraries.Traits`
-    tokens: Tokens | None = None
+    # Of the model, as in `recorder.process.libraries.Traits`.
+    traits: Public[list[str]] = field(default_factory=list)
+    tokens: Private[Tokens | None] = None
     inputs: list[Input] = field(default_factory=list)
     samples: str | None = None  # packed records of `format.SAMPLE`
     loss: float | None = None  # that went into the backward pass, unscaled, or that the model returned
-    details: dict[str, bool | int | float | None] = field(
-        default_factory=dict
-    )  # docs/recording.md lists them
-    fingerprints: dict[str, list[Any] | None] | None = None  # the lists of `SamplePrints`
+    # The keys are listed in docs/recording.md.
+    details: Public[dict[str, bool | int | float | None]] = field(default_factory=dict)
+    fingerprints: Private[dict[str, list[Any] | None] | None] = None  # the lists of `SamplePrints`
     given_labels: GivenLabels | None = None
     history: RowHistory | None = None
     answers: list[list[int]] | None = None  # a classifier's: a label, a prediction, and how often the two met

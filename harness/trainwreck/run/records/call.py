@@ -1,18 +1,13 @@
 """The calls that matter, in the order in which they were made."""
 
-from dataclasses import dataclass
-
-from trainwreck.run.records.base import Named
+from trainwreck.run.records.base import Named, Private, Public, SourceFile
 
 
-@dataclass(frozen=True, kw_only=True)
-class Call(Named):
+class Call(Named, parts=("calls",)):
     """`backward`, `step` or `load`, say. The details are its scalar arguments, and what came of it."""
 
-    kind = "call"
-    parts = ("calls",)
     # The user's own code that made the call, as in `Place`.
-    file: str | None = None
+    file: SourceFile[str | None] = None
     line: int | None = None
-    keywords: dict[str, int] | None = None
-    source: list[str] | None = None
+    keywords: Public[dict[str, int] | None] = None
+    source: Private[list[str] | None] = None

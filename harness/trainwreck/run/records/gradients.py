@@ -1,30 +1,25 @@
 """A gradient on its way to the optimizer, and where a NaN was made."""
 
 import base64
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Public
 
 Stage = Literal["input", "update", "forward", "loss", "backward"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class GradientSample(Event):
+class GradientSample(Event, kind="gradient-probe"):
     """The same few values of some tensors' gradients. Each sample is packed float32, with a row for each tensor."""
 
-    kind = "gradient-probe"
-    parts = ("gradient-probe",)
-
-    gave_up: str | None = None  # why there is nothing to compare
+    gave_up: Public[str | None] = None  # why there is nothing to compare
     repeated_at: int | None = None  # a step whose gradient was the last one's, which asked for this probe
-    tensors: list[str] = field(default_factory=list)
-    applied: str | None = None  # as the optimizer got it
-    computed: str | None = (
-        None  # by this rank's backward passes since `.grad` was zeroed; in format 1, by a replay
-    )
-    left_over: str | None = None  # what `.grad` held before them; not in format 1
-    rounding: str | None = None  # the error of adding them to `.grad`; not in format 1
+    tensors: Public[list[str]] = field(default_factory=list)
+    applied: Public[str | None] = None  # as the optimizer got it
+    # By this rank's backward passes since `.grad` was zeroed; in format 1, by a replay.
+    computed: Public[str | None] = None
+    left_over: Public[str | None] = None  # what `.grad` held before them; not in format 1
+    rounding: Public[str | None] = None  # the error of adding them to `.grad`; not in format 1
     by_hand: bool = False  # the script assigned `.grad`, or zeroed it between two backward passes
 
     def __post_init__(self) -> None:
@@ -39,23 +34,19 @@ def require_rows(tensors: list[str], samples: list[str | None]) -> None:
         raise ValueError("the values do not fill a row for each tensor")
 
 
-@dataclass(frozen=True, kw_only=True)
-class NanOrigin(Event):
+class NanOrigin(Event, parts=("nan-origin", "nan-trace", "nan-graph", "gradients", "weights")):
     """Where a NaN or an infinity was first made."""
-
-    kind = "nan-origin"
-    parts = ("nan-origin", "nan-trace", "nan-graph", "gradients", "weights")
 
     stage: Stage
     micro_batch: int | None = None
-    module: str | None = None  # empty for the model itself
-    module_class: str | None = None
-    operation: str | None = None
-    dtype: str | None = None
-    tensor: str | None = None
+    module: Public[str | None] = None  # empty for the model itself
+    module_class: Public[str | None] = None
+    operation: Public[str | None] = None
+    dtype: Public[str | None] = None
+    tensor: Public[str | None] = None
     peak: float | None = None  # the operation's result in float32, where that is over its dtype's `limit`
     limit: float | None = None
     replayed: bool | None = None  # where no module was found: whether the batch was run again
-    after: str | None = None  # where no module was found: the last one with sound inputs
+    after: Public[str | None] = None  # where no module was found: the last one with sound inputs
     seen_at_once: bool = False  # a weight was found straight after its update, and not by the next step
     in_targets: bool = False  # the model was sound, and what the loss compares it with was not finite

@@ -1,26 +1,21 @@
 """What a rank is doing while it takes no step."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Fields, Private, Public, SourceFile
 
 
-@dataclass(frozen=True, kw_only=True)
-class Frame:
-    file: str  # from the working directory, or from the folder where its package is installed
+class Frame(Fields):
+    file: SourceFile[str]  # from the working directory, or from the folder where its package is installed
     line: int
-    function: str
+    function: Public[str]
     is_users: bool  # not of an installed package
     took_step: bool  # this call was already under way at the last step
-    source: str | None  # the user's line, but not under --no-text
+    source: Private[str | None]  # the user's line, but not under --no-text
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pause(Event):
+class Pause(Event, parts=("stalls",)):
     """A look at the training thread, some seconds after its last step. `step` is the step that is to come."""
-
-    kind = "pause"
-    parts = ("stalls",)
 
     time: float
     seconds: float  # since the last step
@@ -34,6 +29,7 @@ class Pause(Event):
     in_eval_mode: bool  # where the model was not at the last step
     in_loop: bool  # the code can come round to the step again
     stack: list[Frame]  # outermost first
-    collectives: dict[str, int] = field(default_factory=dict)  # how many it has begun, by process group
+    # How many it has begun, by process group.
+    collectives: Public[dict[str, int]] = field(default_factory=dict)
     queues_collectives: bool = False  # as NCCL does, so that a wait for one shows in no frame
     over: bool = False  # training went on

@@ -1,35 +1,26 @@
 """The settings of a run. They are listed by name, so that no path or run name slips in."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
-from trainwreck.run.records.base import Event, Record
+from trainwreck.run.records.base import Event, Fields, Public, Record, SettingValues
 
 
-@dataclass(frozen=True, kw_only=True)
 class Settings(Record):
     """Some of the run's settings. Later ones add to earlier ones."""
-
-    kind = "settings"
-    parts = ("settings",)
 
     values: dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Setup(Event):
+class Setup(Event, parts=("setup", "setup-transformers", "setup-peft")):
     """Versions, arguments and configuration: numbers, flags and choices, and never a path or a name."""
 
-    kind = "setup"
-    parts = ("setup", "setup-transformers", "setup-peft")
-
-    values: dict[str, bool | int | float | str | None]
-    is_default: dict[str, bool] = field(default_factory=dict)  # of those whose class has a default
+    values: SettingValues[dict[str, bool | int | float | str | None]]
+    is_default: Public[dict[str, bool]] = field(default_factory=dict)  # of those whose class has a default
 
 
-@dataclass(frozen=True, kw_only=True)
-class OutputHead:
-    names: list[str]  # more than one where it is tied
+class OutputHead(Fields):
+    names: Public[list[str]]  # more than one where it is tied
     row_norm: float
     width: int
 

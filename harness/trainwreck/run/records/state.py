@@ -1,10 +1,10 @@
 """The model's parameters, buffers and modules at one moment."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from math import prod
 from typing import Literal
 
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Fields, Public
 
 # `unregistered`: in a plain list or dict of the model. `foreign`: in the optimizer, and not in the model.
 Role = Literal["trainable", "frozen", "buffer", "unregistered", "foreign"]
@@ -12,16 +12,16 @@ Ran = Literal["with-gradients", "no_grad", "checkpoint"]
 OTHER_OPTIMIZER = -1
 
 
-@dataclass(frozen=True, kw_only=True)
-class TensorState:
-    name: str
-    shape: list[int]  # of a sharded tensor, this rank's part
-    dtype: str
+class TensorState(Fields):
+    name: Public[str]
+    shape: Public[list[int]]  # of a sharded tensor, this rank's part
+    dtype: Public[str]
     role: Role
     group: int | None = None  # of `State.groups`, or OTHER_OPTIMIZER. None where no optimizer holds it
     norm: float | None = None  # of the gradient that the backward pass gave it, before clipping and unscaled
     has_gradient: bool | None = None  # when the optimizer stepped
-    tags: list[str] | None = None  # attributes that are set to False on it, and the tied embedding that it is
+    # Attributes that are set to False on it, and the tied embedding that it is.
+    tags: Public[list[str] | None] = None
     bits: int | None = None  # the sum of all its values as integers, so that a change to a single one shows
     # Packed float32, at positions that depend only on its size. Only some tensors of a large model are sampled.
     values: str | None = None
@@ -34,25 +34,20 @@ class TensorState:
         return prod(self.shape)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModuleState:
-    name: str
-    class_name: str
+class ModuleState(Fields):
+    name: Public[str]
+    class_name: Public[str]
     role: Literal["dropout", "batch-norm", "adapter"] | None = None
     training: bool
     beside_trainable: bool | None = None  # its parent has a trainable parameter
-    ran: Ran | None = (
-        None  # followed only in the second step, above a parameter that got no gradient in the first
-    )
-    tags: list[str] | None = None
+    # Followed only in the second step, above a parameter that got no gradient in the first.
+    ran: Ran | None = None
+    tags: Public[list[str] | None] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class State(Event):
     """At `step` it is taken just before the update. `mode` is where training went on in eval mode."""
 
-    kind = "state"
-    parts = ("state",)
     moment: Literal["start", "step", "mode", "evaluation"]
     nth_step: int  # from 1 even in a resumed run
     tensors: list[TensorState] = field(default_factory=list)
@@ -61,8 +56,8 @@ class State(Event):
     training: bool = True
     sharded: bool = False
     is_a_copy: bool = False  # of an evaluation: it is not of the trained module itself
-    optimizer: str | None = None  # its module and class. None where the update could not be followed
-    groups: list[dict[str, float]] = field(default_factory=list)  # the scalars of its `param_groups`
+    optimizer: Public[str | None] = None  # its module and class. None where the update could not be followed
+    groups: Public[list[dict[str, float]]] = field(default_factory=list)  # the scalars of its `param_groups`
     gradients_seen: bool = False  # `norm` is None only where there was no gradient
     cleared: bool = False  # every gradient was gone, or zero, when the optimizer stepped
     vanished: int = 0  # parameters that took part in the first step, and no longer exist

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from trainwreck.run.records.base import Event
+from trainwreck.run.records.base import Event, Public, SavedFile
 
 EMBEDDING = re.compile(r"(^|\.)(embed_tokens|embed_in|wte|word_embeddings|tok_embeddings|shared)\.weight$")
 OUTPUT_HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$")
@@ -14,9 +14,9 @@ WEIGHT_SUFFIXES = (SAFETENSORS, ".bin", ".pt", ".pth", ".ckpt", ".distcp")
 
 @dataclass(frozen=True)
 class SavedTensor:
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
+    name: Public[str]
+    dtype: Public[str]
+    shape: Public[tuple[int, ...]]
     # None where the values are no floating-point numbers, or are not all in the file.
     nan: bool | None = None
     infinite: bool | None = None
@@ -27,8 +27,8 @@ class SavedTensor:
 
 @dataclass(frozen=True)
 class BrokenFile:
-    name: str
-    fault: str  # completes a sentence that begins with the name
+    name: SavedFile[str]
+    fault: Public[str]  # completes a sentence that begins with the name
 
 
 @dataclass(frozen=True)
@@ -44,18 +44,15 @@ class SavedToken:
 class SavedTokenizer:
     size: int  # its highest id, plus one
     added: list[SavedToken]
-    roles: dict[str, SavedToken]  # by `eos_token`, `pad_token` and `bos_token`
+    roles: Public[dict[str, SavedToken]]  # by `eos_token`, `pad_token` and `bos_token`
 
 
-@dataclass(frozen=True, kw_only=True)
 class SavedModel(Event):
     """The only event of a Run that was read from a saved model."""
 
-    kind = "saved-model"
-
     tensors: list[SavedTensor] = field(default_factory=list)
     broken: list[BrokenFile] = field(default_factory=list)
-    pickled: list[str] = field(default_factory=list)  # files of weights that were not opened
+    pickled: SavedFile[list[str]] = field(default_factory=list)  # files of weights that were not opened
     may_be_logs_alone: bool = False  # a config and logs, and no weights in it or in any checkpoint
     is_adapter: bool = False
     adapter_has_usual_start: bool = True  # and not that of PiSSA, LoftQ or the like
@@ -64,6 +61,6 @@ class SavedModel(Event):
     generates: bool = False
     vocab_size: int | None = None
     ties_embeddings: bool | None = None
-    stop_ids: list[int] | None = None  # the generation config's, or else the config's
+    stop_ids: Public[list[int] | None] = None  # the generation config's, or else the config's
     tokenizer: SavedTokenizer | None = None
-    unread_tokenizer: str | None = None  # why a tokenizer that is there was not read
+    unread_tokenizer: Public[str | None] = None  # why a tokenizer that is there was not read
