@@ -87,8 +87,7 @@ def test_a_class_axis_that_cannot_be_followed_does_not_pass(moved_by, tmp_path):
 
 
 def remember_only(rows, monkeypatch):
-    for module in ("folds", "trained_rows"):
-        monkeypatch.setattr(f"trainwreck.recorder.records.batch.{module}.MAX_REMEMBERED", rows)
+    monkeypatch.setattr("trainwreck.recorder.records.batch.trained_rows.MAX_REMEMBERED", rows)
 
 
 @pytest.mark.parametrize(("limit", "outcome"), [(100_000, "finding"), (100, "unseen")])

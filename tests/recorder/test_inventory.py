@@ -42,7 +42,7 @@ NOT_A_LIBRARYS = {
         "ps1",
         "strerror",
     ),
-    *("_array", "_events", "_found", "_tensor", "draw", "is_a_probe", "trainwreck_follows"),
+    *("_array", "_events", "_tensor", "draw", "is_a_probe", "trainwreck_follows"),
 }
 
 

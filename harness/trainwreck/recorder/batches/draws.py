@@ -2,7 +2,7 @@
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -23,15 +23,19 @@ class Draw:
     number: int  # among all that were delivered
     fed: Fed | None  # it has the labels, which some trainers keep from the model
     indices: list[int] | None
-    why_no_indices: str
     dataset: Any
+    dataset_key: Hashable  # the same for every draw from one data set, and outlives it
+    is_streamed: bool
     sampler: Any  # of batches, where the loader makes batches
-    given_labels: GivenLabels | None = None  # what the collator was given, at the start of a pass
-    classes: Any = None  # the one tensor in it with an integer for each sample
-    workers: int = 0
+    collator: Callable[[], Any]  # a weak reference, since a collator may hold the model
+    workers: int
+    given_labels: GivenLabels | None  # what the collator was given, at the start of a pass
+    classes: Any  # the one tensor in it with an integer for each sample
     expected: bool = False  # by some call
-    dataset_key: Hashable = None  # the same for every draw from one data set, and outlives it
-    collator: Callable[[], Any] = lambda: None  # a weak reference, since a collator may hold the model
+
+    @property
+    def is_sized(self) -> bool:
+        return not self.is_streamed and isinstance(self.dataset, Sized)
 
     @cached_property
     def fingerprint(self) -> Hashable:
@@ -49,7 +53,7 @@ class Draws:
     def __init__(self) -> None:
         self.count = 0
         self._loaders: weakref.WeakKeyDictionary[Any, _Loader] = weakref.WeakKeyDictionary()
-        self._latest: list[_Loader] = []  # an iterator can be gone before its last batches reach the model
+        self._latest = [_Loader()]  # an iterator can be gone before its last batches reach the model
         self._datasets: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by key
 
     def ordered(self, iterator: Any, indices: Any) -> None:
@@ -66,33 +70,27 @@ class Draws:
         if not getattr(iterator, "_in_order", True):
             loader.ordered.clear()
             indices = None
-        streamed = isinstance(iterator._dataset, torch.utils.data.IterableDataset)
-        why = (
-            "the data is streamed, so it has no row numbers"
-            if streamed
-            else "the sampler gave no row numbers"
-        )
+        is_streamed = isinstance(iterator._dataset, torch.utils.data.IterableDataset)
         self.count += 1
         if loader.dataset_key is None:
             loader.dataset_key = self._key_of(iterator._dataset)
-        tensors = named_tensors(batch)
+        tensors, collator = named_tensors(batch), iterator._collate_fn
         vectors = [tensor for tensor in tensors.values() if tensor.ndim == 1 and is_integer(tensor)]
-        loader.waiting.append(
-            Draw(
-                self.count,
-                fetch_batch(tensors, whole=False),
-                None if streamed else _as_rows(indices),
-                why,
-                iterator._dataset,
-                iterator._index_sampler,
-                _given_labels(iterator),
-                vectors[0].clone() if len(vectors) == 1 else None,  # the loader's own may be pinned or shared
-                workers=iterator._num_workers,
-                dataset_key=loader.dataset_key,
-                collator=_weakly(iterator._collate_fn),
-            )
+        draw = Draw(
+            number=self.count,
+            fed=fetch_batch(tensors, whole=False),
+            indices=None if is_streamed else _as_rows(indices),
+            dataset=iterator._dataset,
+            dataset_key=loader.dataset_key,
+            is_streamed=is_streamed,
+            sampler=iterator._index_sampler,
+            collator=weakref.ref(collator) if type(collator).__weakrefoffset__ else lambda: None,
+            workers=iterator._num_workers,
+            given_labels=_given_labels(iterator),
+            classes=vectors[0].clone() if len(vectors) == 1 else None,  # the loader's may be pinned or shared
         )
-        if not self._latest or self._latest[-1] is not loader:
+        loader.waiting.append(draw)
+        if self._latest[-1] is not loader:
             self._latest = [*(other for other in self._latest[-3:] if other is not loader), loader]
 
     def _key_of(self, dataset: Any) -> Hashable:
@@ -105,13 +103,12 @@ class Draws:
 
     def latest_waiting(self) -> Draw | None:
         """The batch that was delivered last, unless it was trained on."""
-        waiting = self._latest[-1].waiting if self._latest else ()
+        waiting = self._latest[-1].waiting
         return waiting[-1] if waiting else None
 
     def expect(self, shape: Collection[int]) -> Draw | None:
         """The draw that a batch of this shape most likely is, with no look at its values."""
-        waiting = tuple(self._latest[-1].waiting) if self._latest else ()
-        for draw in waiting:
+        for draw in tuple(self._latest[-1].waiting):
             if not draw.expected and draw.fed is not None and draw.fed.shape == shape:
                 draw.expected = True
                 return draw
@@ -127,13 +124,9 @@ class Draws:
                         loader.waiting.popleft()
                     return draw
         # The loop tokenized or reshaped its batch. Where only one was waiting, it is that one.
-        waiting = self._latest[-1].waiting if self._latest else deque()
+        waiting = self._latest[-1].waiting
         candidates = sum(draw.number <= draws_before for draw in tuple(waiting))
         return waiting.popleft() if candidates == 1 or (in_order and candidates) else None
-
-
-def _weakly(thing: Any) -> Callable[[], Any]:
-    return weakref.ref(thing) if type(thing).__weakrefoffset__ else lambda: None
 
 
 def _given_labels(iterator: Any) -> GivenLabels | None:
@@ -147,7 +140,7 @@ def _given_labels(iterator: Any) -> GivenLabels | None:
 
 
 def _as_rows(indices: Any) -> list[int] | None:
-    if type(indices) is list and all(type(index) is int for index in indices):
+    if type(indices) is list and set(map(type, indices)) <= {int}:
         return indices.copy()
     rows: Any = np.asarray(indices) if isinstance(indices, list | tuple | np.ndarray) else np.empty(0)
     return rows.tolist() if rows.ndim == 1 and rows.dtype.kind in "iu" else None

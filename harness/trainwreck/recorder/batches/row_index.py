@@ -4,9 +4,8 @@ A whole row is found by its hash. A part of one is found by its anchors: runs of
 be a multiple of some number, so that the same runs are chosen wherever the text was cut. No token is kept.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +17,10 @@ MAX_ANCHORS = 2_000_000
 MAX_ROWS_PER_ANCHOR = 32  # an anchor in more rows than this is part of a template
 MIN_MATCHED_SHARE = 0.5
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_NOT_FOUND = "these tokens are too few, or too common, to tell which row they are from"
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """Tokens `start` to `end` of a sequence. Spans leave no gap."""
 
     start: int
@@ -40,11 +39,10 @@ class RowIndex:
         anchors: list[tuple[Tokens, Tokens]] = []
         offset = count = 0
         for tokens, chunk_lengths in chunks:
-            rows = np.split(tokens.astype(np.int32), np.cumsum(chunk_lengths)[:-1])
-            row_hashes.append(np.array([hash(row.tobytes()) for row in rows], np.int64))
+            ends = np.cumsum(chunk_lengths)
+            row_hashes.append(np.array([_hash(row) for row in np.split(tokens, ends[:-1])], np.int64))
             lengths.append(chunk_lengths)
             hashes, positions = self._anchors(tokens)
-            ends = np.cumsum(chunk_lengths)
             inside_a_row = positions + RUN <= ends[ends.searchsorted(positions, "right")]
             hashes, positions = hashes[inside_a_row], positions[inside_a_row]
             anchors.append((hashes, positions + offset))
@@ -54,18 +52,15 @@ class RowIndex:
                 anchors = [(h[self._chosen(h)], p[self._chosen(h)]) for h, p in anchors]
                 count = sum(len(hashes) for hashes, _ in anchors)
         self._starts = np.concatenate([[0], np.cumsum(np.concatenate(lengths))])
-        self._row_hashes, self._rows = _sorted_by_key(
-            np.concatenate(row_hashes), np.arange(len(self._starts) - 1)
-        )
+        in_order = np.concatenate(row_hashes)
+        self._row_hashes, self._rows = _sorted_by_key(in_order, np.arange(len(in_order)))
         self._hashes, self._positions = _sorted_by_key(*map(np.concatenate, zip(*anchors, strict=True)))
 
     def one_row(self, tokens: Tokens, cut_is_fragment: bool) -> Span:
         """The row of a sequence that is known to be a single document."""
         if whole := self._whole(tokens, 0, len(tokens)):
             return whole
-        best = next(iter(self._candidates(tokens)), None)
-        if best is None:
-            return Span(0, len(tokens), None, _NOT_FOUND, cut_is_fragment)
+        best = next(self._candidates(tokens), Span(0, 0, None, _NOT_FOUND))
         return Span(0, len(tokens), best.row, best.note, cut_is_fragment)
 
     def many_rows(self, tokens: Tokens) -> list[Span]:
@@ -95,13 +90,11 @@ class RowIndex:
         return Span(start, end, None, _NOT_FOUND, fragment=True)
 
     def _whole(self, tokens: Tokens, start: int, end: int) -> Span | None:
-        key = hash(tokens[start:end].astype(np.int32).tobytes())
+        key = _hash(tokens[start:end])
         first, last = self._row_hashes.searchsorted(key), self._row_hashes.searchsorted(key, "right")
-        return (
-            Span(start, end, int(self._rows[first]), _twins(int(last - first) - 1)) if last > first else None
-        )
+        return Span(start, end, int(self._rows[first]), _twins(last - first - 1)) if last > first else None
 
-    def _candidates(self, tokens: Tokens) -> list[Span]:
+    def _candidates(self, tokens: Tokens) -> Iterator[Span]:
         """Where rows could lie in the sequence, the best supported first."""
         hashes, places = self._anchors(tokens)
         first = self._hashes.searchsorted(hashes)
@@ -119,7 +112,6 @@ class RowIndex:
         telling = places[~in_template]
         possible = np.maximum(telling.searchsorted(ends - RUN, "right") - telling.searchsorted(starts), 1)
         shares = np.minimum(votes / possible, 1)
-        spans = []
         for i in np.lexsort((-votes, -shares)):
             if shares[i] < MIN_MATCHED_SHARE:
                 break
@@ -127,8 +119,7 @@ class RowIndex:
             start, end = int(starts[i]), int(ends[i])
             cut = end - start < row_ends[i] - row_starts[i]
             exact = None if cut else self._whole(tokens, start, end)
-            spans.append(exact or Span(start, end, int(rows[i]), _twins(int(equals.sum()) - 1), bool(cut)))
-        return spans
+            yield exact or Span(start, end, int(rows[i]), _twins(equals.sum() - 1), bool(cut))
 
     def _anchors(self, tokens: Tokens) -> tuple[Tokens, Tokens]:
         count = max(len(tokens) - RUN + 1, 0)
@@ -144,10 +135,11 @@ class RowIndex:
         return (hashes >> np.uint64(40)) % np.uint64(self._sparseness) == 0
 
 
-_NOT_FOUND = "these tokens are too few, or too common, to tell which row they are from"
+def _hash(row: Tokens) -> int:
+    return hash(row.astype(np.int32).tobytes())
 
 
-def _twins(count: int) -> str | None:
+def _twins(count: Any) -> str | None:
     return f"{count} other row{'s hold' if count > 1 else ' holds'} the same tokens" if count else None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
+from itertools import pairwise
 from threading import Thread
 
 import numpy as np
@@ -11,6 +12,7 @@ from trainwreck.recorder.batches.row_index import RowIndex, Span, Tokens
 from trainwreck.run import format
 
 INDEX_PATIENCE_SECONDS = 2.0  # how long the first step waits for the index; later steps do not
+STREAMED = "the data is streamed, so it has no row numbers"
 
 
 class DrawnRows:
@@ -23,7 +25,9 @@ class DrawnRows:
         if draw is None:
             return unknown_rows(documents, "the batch did not come from a DataLoader as it is")
         if draw.indices is None:
-            return unknown_rows(documents, draw.why_no_indices)
+            return unknown_rows(
+                documents, STREAMED if draw.is_streamed else "the sampler gave no row numbers"
+            )
         rows = draw.indices * 2 if self._paired and len(documents) == 2 * len(draw.indices) else draw.indices
         if len(documents) == format.kept_sequences(len(rows)):
             rows = rows[: len(documents)]
@@ -73,7 +77,7 @@ class UnknownRows:
 
     def _split(self, tokens: Tokens) -> list[Span]:
         cuts = [0, *(np.flatnonzero(tokens[:-1] == self._separator) + 1).tolist(), len(tokens)]
-        return [Span(cuts[i], cuts[i + 1], None, self._why, fragment=True) for i in range(len(cuts) - 1)]
+        return [Span(start, end, None, self._why, fragment=True) for start, end in pairwise(cuts)]
 
 
 Rows = DrawnRows | MatchedRows | UnknownRows

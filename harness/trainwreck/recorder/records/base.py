@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import torch
@@ -27,6 +28,10 @@ class Observer:
     def __init__(self, run: RunState) -> None:
         self.run = run
         self.wakes_at: float = 0
+
+    @property
+    def trained_modules(self) -> list[torch.nn.Module]:
+        return self.run.trained_model.modules if self.run.trained_model else []
 
     def sleep_until(self, nth_step: float = math.inf) -> None:
         """From the next step on, skip all hooks except `end` until `run.nth_step` is this."""
@@ -68,32 +73,37 @@ class Observer:
         """The run has ended, perhaps with no step. A plain loop can take it up again."""
 
 
-_MOMENTS = [name for name in vars(Observer) if name.startswith(("before_", "after_")) or name == "begin"]
+_HOOKS = [name for name in vars(Observer) if name.startswith(("begin", "before_", "after_"))]
 
 
 class Observers:
+    """Calls only the hooks that are overridden, of the observers that are awake."""
+
     def __init__(self, run: RunState, kinds: Iterable[type[Observer]]) -> None:
         self._run = run
         self._all = [observer for kind in kinds if (observer := run.guard(kind.part, kind, run))]
-        self._awake: list[Observer] = []
-        self._listening: dict[str, list[Observer]] = {moment: [] for moment in _MOMENTS}
+        self._unfinished = self._all
+        self._awake: list[Observer] | None = None
+        self._listening: dict[str, list[Observer]] = {"end": self._all}
         self.wake(1)
 
     def wake(self, nth_step: int) -> None:
-        awake = [observer for observer in self._all if observer.wakes_at <= nth_step]
+        awake = [observer for observer in self._unfinished if observer.wakes_at <= nth_step]
         if awake != self._awake:
             self._awake = awake
-            self._listening = {
-                moment: [one for one in awake if getattr(type(one), moment) is not getattr(Observer, moment)]
-                for moment in _MOMENTS
-            }
+            self._unfinished = [one for one in self._unfinished if one.wakes_at < math.inf]
+            for hook in _HOOKS:
+                unset = getattr(Observer, hook)
+                self._listening[hook] = [one for one in awake if getattr(type(one), hook) is not unset]
 
-    def tell(self, moment: str, *details: Any) -> None:
-        for observer in self._all if moment == "end" else self._listening[moment]:
-            self._run.guard(observer.part, getattr(observer, moment), *details)
-            if observer.part in self._run.guard.blind_spots and observer.wakes_at < math.inf:
+    def tell(self, hook: str, *details: Any) -> None:
+        guard = self._run.guard
+        for observer in self._listening[hook]:
+            guard(observer.part, getattr(observer, hook), *details)
+            if observer.part in guard.blind_spots and observer.wakes_at < math.inf:
                 observer.sleep_until()
-                observer.end()  # so that it takes its hooks off
+                with suppress(Exception):  # its part is off already, and the others must go on
+                    observer.end()  # so that it takes its hooks off
 
     def do_without_an_optimizer(self) -> None:
         why = "the weights are not updated by the `step` of a torch.optim optimizer"

@@ -5,10 +5,11 @@ import enum
 import platform
 import re
 import sys
-from collections.abc import Collection, Mapping, Sized
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.settings import innermost
@@ -27,7 +28,7 @@ MAX_LISTED = 16
 _HOLDS_ARGUMENTS = re.compile(r"(_kwargs|_config)$|^rope_|_attention$")  # any other dict's keys may be text
 _SEARCHED_NODES = 256
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
-_NARROW = (torch.bfloat16, torch.float16)
+_NARROW = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 
 
 def plain_values(values: Mapping[str, Any], prefix: str = "", texts: Collection[str] = ()) -> dict[str, Any]:
@@ -62,17 +63,12 @@ class SetupObserver(Observer):
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
         self.sleep_until()
-        if (
-            self.run.trained_model is not None
-            and self.run.trained_model.model is not None
-            and not self.run.writer.rank
-        ):
-            model = self.run.trained_model.model
-            values = self.values(model, step_state, optimizer)
-            defaults = {name: default for name, default in self.defaults(model).items() if name in values}
-            self.run.note(
-                Setup(values=values, is_default={name: values[name] == defaults[name] for name in defaults})
-            )
+        if not self.trained_modules or self.run.writer.rank:
+            return
+        model = self.trained_modules[0]
+        values, defaults = self.values(model, step_state, optimizer), self.defaults(model)
+        is_default = {name: values[name] == default for name, default in defaults.items() if name in values}
+        self.run.note(Setup(values=values, is_default=is_default))
 
     def defaults(self, model: torch.nn.Module) -> dict[str, Any]:
         return {}
@@ -85,7 +81,7 @@ class SetupObserver(Observer):
 
 class TorchSetup(SetupObserver):
     part = "setup"
-    _narrow: Any = None  # the dtype of the forward pass, where that is not float32
+    _narrow: str | None = None  # the dtype of the forward pass, where that is not float32
 
     def before_backward(self, step_state: StepState, calls: list[ForwardCall], loss: Any) -> None:
         # A wrapper may turn autocast on inside the model's `forward`, so only the graph is sure to show it.
@@ -93,16 +89,12 @@ class TorchSetup(SetupObserver):
             nodes = nodes_below(loss, _SEARCHED_NODES)
             dtypes = [one.dtype for node in nodes for one in getattr(node, "_input_metadata", ())]
             dtypes += [call.inputs.autocast for call in calls if call.inputs]
-            self._narrow = next((dtype for dtype in _NARROW if dtype in dtypes), None)
+            self._narrow = next((name for dtype, name in _NARROW.items() if dtype in dtypes), None)
 
     def values(
         self, model: torch.nn.Module, step_state: StepState, optimizer: torch.optim.Optimizer | None
     ) -> dict[str, Any]:
-        versions = {
-            name: getattr(sys.modules[name], "__version__", None)
-            for name in PACKAGES
-            if sys.modules.get(name)
-        }
+        versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in PACKAGES}
         values: dict[str, Any] = {name: str(version) for name, version in versions.items() if version}
         device = next((weight.device.type for weight in model.parameters()), None)
         dropouts = [part for part in model.modules() if isinstance(part, torch.nn.Dropout)]
@@ -110,22 +102,19 @@ class TorchSetup(SetupObserver):
             "python": platform.python_version(),
             "seed": torch.initial_seed(),
             "device": device,
-            "precision": str(self._narrow).removeprefix("torch.")
-            if self._narrow
-            else _float32(model, device),
+            "precision": self._narrow or _float32(model, device),
             "compiled": is_compiled(model),
             "model.training": model.training,
             "dropout": max((float(part.p) for part in dropouts if part.training), default=0.0),
             "micro_batches": step_state.backward_passes,
         }
         if not (self.run.trained_model and self.run.trained_model.sharded):
-            sizes = (
-                weight.numel() for weight in model.parameters() if not torch.nn.parameter.is_lazy(weight)
-            )
-            values["model.parameters"] = sum(sizes)
-        draws = [call.draw for micro in step_state.micro_batches for call in micro.calls if call.draw]
-        if draws and (rows := _length(draws[0].dataset, self.run.options.probes is True)) is not None:
-            values["data.rows"] = rows
+            values["model.parameters"] = sum(one.numel() for one in model.parameters() if not is_lazy(one))
+        draw = next(
+            (call.draw for micro in step_state.micro_batches for call in micro.calls if call.draw), None
+        )
+        if draw and draw.is_sized and (self.run.options.probes is True or _is_stock(draw.dataset)):
+            values["data.rows"] = len(draw.dataset)
         groups = innermost(optimizer).param_groups[:MAX_GROUPS] if optimizer is not None else []
         for index, group in enumerate(groups):
             own = {name: value for name, value in group.items() if name != "params"}
@@ -133,11 +122,8 @@ class TorchSetup(SetupObserver):
         return values
 
 
-def _length(dataset: Any, may_run_any_code: bool) -> int | None:
-    if not isinstance(dataset, Sized) or isinstance(dataset, torch.utils.data.IterableDataset):
-        return None
-    is_stock = type(dataset).__module__.partition(".")[0] in ("builtins", "datasets", "numpy", "torch")
-    return len(dataset) if is_stock or may_run_any_code else None
+def _is_stock(dataset: object) -> bool:
+    return type(dataset).__module__.partition(".")[0] in ("builtins", "datasets", "numpy", "torch")
 
 
 def _float32(model: torch.nn.Module, device: str | None) -> str:

@@ -12,31 +12,19 @@ from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.records.batch.evaluation import EvaluationObserver
 from trainwreck.recorder.records.batch.training import TrainingBatchObserver
 from trainwreck.recorder.records.call.order import CallsObserver
-from trainwreck.recorder.records.call.places import PlacesObserver
-from trainwreck.recorder.records.call.replacements import ReplacementsObserver
 from trainwreck.recorder.records.call.resume import Resumption
+from trainwreck.recorder.records.call.user_code import PlacesObserver, ReplacementsObserver
 from trainwreck.recorder.records.data.classes import ClassesObserver
 from trainwreck.recorder.records.data.dataset import DatasetObserver
-from trainwreck.recorder.records.data.dense_pairing import DensePairingObserver
-from trainwreck.recorder.records.data.epochs import EpochsObserver
-from trainwreck.recorder.records.data.loader import LoaderObserver
+from trainwreck.recorder.records.data.loader import EpochsObserver, LoaderObserver
 from trainwreck.recorder.records.data.order import OrderObserver
-from trainwreck.recorder.records.data.pairing import PairingObserver
+from trainwreck.recorder.records.data.pairing import DensePairingObserver, PairingObserver
 from trainwreck.recorder.records.graph.observer import GraphObserver
 from trainwreck.recorder.records.settings import TorchSetup
 from trainwreck.recorder.records.state.evaluated import EvaluatedStateObserver
 from trainwreck.recorder.records.state.modules import ModeObserver
 from trainwreck.recorder.records.state.training import StateObserver
 
-_OVER_EVERY_ROW = (
-    OrderObserver,
-    EpochsObserver,
-    DatasetObserver,
-    PairingObserver,
-    DensePairingObserver,
-    ClassesObserver,
-    LoaderObserver,
-)
 _PROBES = (
     TokenRowsObserver,
     AttentionObserver,
@@ -50,7 +38,13 @@ _PROBES = (
 # The probes come first: a replay's additions are not the run's, and `GradientCheck` must take its hooks off.
 OBSERVERS: tuple[type[Observer], ...] = (
     PlacesObserver,
-    *_OVER_EVERY_ROW,
+    OrderObserver,
+    EpochsObserver,
+    DatasetObserver,
+    PairingObserver,
+    DensePairingObserver,
+    ClassesObserver,
+    LoaderObserver,
     *_PROBES,
     TrainingBatchObserver,
     EvaluationObserver,

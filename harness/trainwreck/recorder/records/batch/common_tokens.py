@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from trainwreck.recorder.batches.batch import HostBatch
-from trainwreck.run.tokens import IGNORED
+from trainwreck.run.tokens import IGNORED, Grid
 
 MIN_TEXTS = 16  # that differ
 MAX_TOKENS = 64
@@ -25,20 +25,20 @@ class CommonTokens:
         is_known = len(self._texts) >= MIN_TEXTS
         if is_known and not self._start and not self._reversed_end:
             return
-        has_labels = causal and batch.labels is not None and batch.labels.shape == batch.ids.shape
+        labels = batch.labels if batch.labels is not None and batch.labels.shape == batch.ids.shape else None
         for sequence, start, end in batch.bounds()[-1:] if is_known else batch.bounds():
             ids = batch.ids[sequence, start:end]
-            prompt = 0
-            if has_labels and batch.labels is not None:
-                prompt = int((batch.labels[sequence, start:end] != IGNORED).argmax())
-            self.prompted &= prompt > 1 or not causal
-            self._start = _shared(self._start, ids[:MAX_TOKENS].tolist())
-            before_reply = ids[:prompt][::-1][:MAX_TOKENS].tolist() if prompt > 1 else []
-            self._reversed_end = _shared(self._reversed_end, before_reply)
+            self._start = _shared(self._start, ids)
+            if causal and self.prompted:
+                prompt = 0 if labels is None else int((labels[sequence, start:end] != IGNORED).argmax())
+                self.prompted = prompt > 1
+                self._reversed_end = _shared(self._reversed_end, ids[:prompt][::-1]) if self.prompted else []
             if not is_known:
                 self._texts.add(hash(ids.tobytes()))
 
 
-def _shared(known: list[int] | None, ids: list[int]) -> list[int]:
-    pairs = zip(ids if known is None else known, ids, strict=False)
+def _shared(known: list[int] | None, ids: Grid) -> list[int]:
+    if known is None:
+        return ids[:MAX_TOKENS].tolist()
+    pairs = zip(known, ids[: len(known)].tolist(), strict=False)
     return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]

@@ -1,13 +1,21 @@
 """The special tokens of a run, from its tokenizer and its model's configuration."""
 
+import weakref
 from typing import Any
 
+from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.process import libraries
 from trainwreck.run.records.batch import SpecialTokens
 
 _PLACEHOLDERS = [
     f"{kind}_token_{end}" for kind in ("image", "video", "audio", "vision_start") for end in ("id", "index")
 ]
+_of_runs: weakref.WeakKeyDictionary[RunState, SpecialTokens] = weakref.WeakKeyDictionary()
+
+
+def special_tokens_of(run: RunState, model: Any) -> SpecialTokens:
+    """Looked up once in a run, since a tokenizer may have thousands."""
+    return _of_runs.get(run) or _of_runs.setdefault(run, special_tokens(run.tokenizer, model))
 
 
 def special_tokens(tokenizer: Any, model: Any) -> SpecialTokens:

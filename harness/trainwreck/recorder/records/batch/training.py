@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,13 @@ from torch.utils._pytree import tree_leaves
 from trainwreck.recorder.batches.batch import Samples
 from trainwreck.recorder.batches.collation import given_labels
 from trainwreck.recorder.batches.draws import Draw
-from trainwreck.recorder.batches.tensors import named_tensors
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.loop.trained_model import traits_of, unwrap
 from trainwreck.recorder.process import libraries
-from trainwreck.recorder.records.batch.contents import digest_of, inputs_of, tokens_of
-from trainwreck.recorder.records.batch.fingerprints import SamplePrinter
+from trainwreck.recorder.records.batch.contents import digest_of, inputs_of, tensors_given_to, tokens_of
+from trainwreck.recorder.records.batch.fingerprints import RowValues, fingerprints_of, row_values
 from trainwreck.recorder.records.batch.targets import TargetsObserver, TokenTargets
 from trainwreck.recorder.records.cadence import FIRST_STEPS
 from trainwreck.run import format
@@ -35,10 +34,8 @@ class TrainingBatchObserver(TargetsObserver):
 
     def __init__(self, run: RunState) -> None:
         super().__init__(run)
-        self._printer = SamplePrinter(run.options.text)
-        self._inputs: weakref.WeakKeyDictionary[ForwardCall, Callable[[], list[Input]]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._inputs: MutableMapping[ForwardCall, Callable[[], list[Input]]] = weakref.WeakKeyDictionary()
+        self._values: MutableMapping[ForwardCall, RowValues] = weakref.WeakKeyDictionary()
         self._targets: dict[ForwardCall, TokenTargets] = {}
         self._rows_of_tokens = 0
 
@@ -46,13 +43,10 @@ class TrainingBatchObserver(TargetsObserver):
         self, step_state: StepState, call: ForwardCall, outputs: Mapping[str, torch.Tensor]
     ) -> None:
         super().after_forward(step_state, call, outputs)
-        self._printer.after_forward(call, outputs)
-        if (
-            call.fed is not None
-            and call.inputs is not None
-            and step_state.backward_passes < BATCHES_WITH_TOKENS
-        ):
-            given = named_tensors([*call.inputs.args, call.inputs.kwargs])
+        given = tensors_given_to(call)
+        if self.run.options.text:  # an input could be worked out from them
+            self._values[call] = row_values(call.fed, given, outputs)
+        if call.fed and call.inputs and step_state.backward_passes < BATCHES_WITH_TOKENS:
             leaves = sum(map(torch.is_tensor, tree_leaves((call.inputs.args, call.inputs.kwargs))))
             # Rows are compared only where no input lies deeper, in a list of dicts, say.
             self._inputs[call] = inputs_of(given, self.run.nth_step < FIRST_STEPS and leaves == len(given))
@@ -64,22 +58,14 @@ class TrainingBatchObserver(TargetsObserver):
             self._rows_of_tokens += len(fed.documents)
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
-        read = [
-            (micro, [call for call in micro.calls if call.batch is not None])
-            for micro in step_state.micro_batches
-        ]
-        read = [(micro, calls) for micro, calls in read if calls and micro.samples is not None]
-        kept = [micro.samples for micro, _ in read if micro.samples]
-        has_samples = (
-            all(one.is_whole for one in kept) and sum(len(one.figures) for one in kept) <= SAMPLES_OF_A_STEP
-        )
-        for micro, calls in read:
-            details = {
-                "calls": len(micro.calls),
-                "passes": step_state.backward_passes,
-                "is_last": micro is read[-1][0],
-            }
-            self.run.note(self._record(calls[-1], micro, has_samples, details))
+        read = {micro: micro.samples for micro in step_state.micro_batches if micro.samples is not None}
+        count = sum(len(samples.figures) for samples in read.values())
+        has_samples = count <= SAMPLES_OF_A_STEP and all(samples.is_whole for samples in read.values())
+        for number, (micro, samples) in enumerate(read.items(), 1):
+            details = {"calls": len(micro.calls), "passes": step_state.backward_passes}
+            self.run.note(
+                self._record(micro, samples, has_samples, details | {"is_last": number == len(read)})
+            )
         self.end()
         if not 0 < self._rows_of_tokens < FIRST_ROWS or self.run.nth_step >= FIRST_ROWS:
             self.sleep_until_sampled()
@@ -88,22 +74,19 @@ class TrainingBatchObserver(TargetsObserver):
         self._targets = {}
 
     def _record(
-        self, call: ForwardCall, micro: MicroBatch, has_samples: bool, details: dict[str, Any]
+        self, micro: MicroBatch, samples: Samples, has_samples: bool, details: dict[str, Any]
     ) -> Batch:
-        assert call.batch is not None and call.fed is not None and micro.samples is not None
-        draw, fed, module, tokens = call.draw, self._targets.get(call), call.module(), None
+        call = [call for call in micro.calls if call.batch is not None][-1]
+        assert call.batch is not None and call.fed is not None
+        draw, fed, module, text = call.draw, self._targets.get(call), call.module(), self.run.options.text
+        tokens = None
         if fed is not None:
-            decoder_ids = fed.ids if fed.to_decoder else None
-            tokens = tokens_of(
-                call.batch,
-                fed.special,
-                self.run.options.text,
-                TOKENS_OF_A_STEP,
-                targets=fed.targets,
-                decoder_ids=decoder_ids,
-            )
+            grids = {"targets": fed.targets, "decoder_ids": fed.ids if fed.to_decoder else None}
+            tokens = tokens_of(call.batch, fed.special, text, TOKENS_OF_A_STEP, None, **grids)
         if draw is not None:
             details |= {"draw": draw.number, "workers": draw.workers}
+        first, last = (self._values.get(one, RowValues()) for one in (call, micro.calls[-1]))
+        values = RowValues(first.inputs, last.outputs)
         is_early = fed is not None and fed.causal and self.run.nth_step <= 2
         return Batch(
             phase="train",
@@ -115,10 +98,10 @@ class TrainingBatchObserver(TargetsObserver):
             traits=[] if module is None else traits_of(unwrap(module)[0]).names(),
             tokens=tokens,
             inputs=self._inputs.pop(call, list)(),
-            samples=format.pack(micro.samples.figures) if has_samples else None,
+            samples=format.pack(samples.figures) if has_samples else None,
             loss=None if micro.scaled_loss is None else micro.loss,
-            details={**details, **_mean_loss(micro.samples)},
-            fingerprints=self._printer.of(call, micro, micro.samples) if has_samples else None,
+            details=details | _mean_loss(samples),
+            fingerprints=fingerprints_of(call.batch, samples, values, text) if has_samples else None,
             given_labels=(draw.given_labels or _read_again(draw)) if draw and is_early else None,
         )
 

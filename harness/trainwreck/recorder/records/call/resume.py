@@ -1,8 +1,9 @@
 """What a run that starts from a checkpoint has restored, and what it has left behind."""
 
+import weakref
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -22,28 +23,27 @@ class Resumption(Observer):
 
     part = "resume"
     needs_optimizer = True
-    _optimizer: Any = None  # only between the two halves of one update
-    _found: dict[str, Any]
+    _begun: tuple[Start, weakref.ref[torch.optim.Optimizer] | None] | None = None  # until the update is over
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
-        optimizer = innermost(optimizer)
-        self._optimizer = optimizer if step_state.engine is None else None
-        models = self.run.trained_model.modules if self.run.trained_model else []
+        optimizer, models = innermost(optimizer), self.trained_modules
+        readable = optimizer if step_state.engine is None else None
         known = [origin for model in models for origin in origins.origins_within(model)]
         sources = [origin for origin in known if not origin.trained]
-        steps = [one.last_epoch for one in origins.schedulers if _drives(one, optimizer)]
+        steps = [one.last_epoch for one in origins.schedulers if innermost(one) is optimizer]
         folders = [origin.folder for origin in sources if origin.folder]
         if len(sources) == len(known):
             folders += [name for model in models if (name := getattr(model, "name_or_path", None))]
-        self._found = {
-            "optimizer_state": "restored" if _has_state(self._optimizer) else None,
-            "peak_rate": origins.peak_rate(optimizer.param_groups),
-            "restored_rate": origins.restored_rates.get(optimizer),
-            "replayed_steps": origins.replayed_steps.pop(optimizer, 0),
-            "scheduler_step": max(steps, default=None),
-            "saved_peak_rate": next(filter(None, (origin.optimizer_rate for origin in sources)), None),
-            "checkpoint": self._checkpoint(Path(folders[0])) if folders else None,
-        }
+        start = Start(
+            optimizer_state="restored" if _has_state(readable) else None,
+            peak_rate=origins.peak_rate(optimizer.param_groups),
+            restored_rate=origins.restored_rates.get(optimizer),
+            replayed_steps=origins.replayed_steps.pop(optimizer, 0),
+            scheduler_step=max(steps, default=None),
+            saved_peak_rate=next(filter(None, (origin.optimizer_rate for origin in sources)), None),
+            checkpoint=self._checkpoint(Path(folders[0])) if folders else None,
+        )
+        self._begun = start, readable and weakref.ref(readable)
         for load in (*filled_since(), *_beside_the_optimizer(optimizer, models)):
             self.run.note(load)
         for origin in known:
@@ -51,21 +51,17 @@ class Resumption(Observer):
             origin.trained, origin.resumed = True, None
 
     def after_update(self, step_state: StepState) -> None:
-        if hasattr(self, "_found"):
-            if self._found["optimizer_state"] is None and _has_state(self._optimizer):
-                self._found["optimizer_state"] = "empty"
-            self._optimizer = None
-            self.run.note(Start(**self._found))
+        if self._begun:
+            start, optimizer = self._begun
+            was_empty = start.optimizer_state is None and optimizer and _has_state(optimizer())
+            self.run.note(replace(start, optimizer_state="empty") if was_empty else start)
             self.sleep_until()
-
-    def end(self) -> None:
-        self._optimizer = None
 
     def _checkpoint(self, folder: Path) -> Checkpoint | None:
         return libraries.ask("checkpoint_in", folder, self.run.driver.steps_per_epoch())
 
 
-def _beside_the_optimizer(optimizer: torch.optim.Optimizer, models: list[Any]) -> Iterator[Load]:
+def _beside_the_optimizer(optimizer: torch.optim.Optimizer, models: list[torch.nn.Module]) -> Iterator[Load]:
     """Compares a plain loop's weights with those in the file that its optimizer's state came from."""
     if optimizer not in origins.saved_beside:
         return
@@ -81,11 +77,6 @@ def _beside_the_optimizer(optimizer: torch.optim.Optimizer, models: list[Any]) -
         yield found.added_to(Load(loader="plain-resume", missing=0, unexpected=0, misnamed=0))
 
 
-def _has_state(optimizer: torch.optim.Optimizer) -> bool:
+def _has_state(optimizer: torch.optim.Optimizer | None) -> bool:
     states = getattr(optimizer, "state", {}).values()
     return any(value is not None for state in states if isinstance(state, dict) for value in state.values())
-
-
-def _drives(scheduler: Any, optimizer: torch.optim.Optimizer) -> bool:
-    driven = getattr(scheduler, "optimizer", None)
-    return driven is optimizer or getattr(driven, "optimizer", None) is optimizer

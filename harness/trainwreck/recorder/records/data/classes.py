@@ -38,9 +38,7 @@ class ClassesObserver(Observer):
     def before_backward(self, step_state: StepState, calls: list[ForwardCall], loss: torch.Tensor) -> None:
         for node in nearest(loss, "NllLoss"):
             # With no reduction, the script may mask the losses itself.
-            if node._saved_reduction == NO_REDUCTION:
-                continue
-            targets = saved_tensors.read(node, "target")
+            targets = None if node._saved_reduction == NO_REDUCTION else saved_tensors.read(node, "target")
             if targets is None or not targets.numel():
                 continue
             pixels = targets.ndim > 2 and min(targets.shape[1:]) > 1

@@ -1,9 +1,10 @@
-"""Counts the whole data set under `check`, and otherwise the rows that are fed."""
+"""Counts lengths, cut answers and repeated answers: of the whole data set under `check`, or else of what is fed."""
 
 import time
-from collections import deque
-from collections.abc import Sized
-from typing import Any
+from collections import Counter, deque
+from collections.abc import Hashable, Sequence
+from statistics import median_low
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,14 +16,101 @@ from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.loop.trained_model import traits_of, unwrap
 from trainwreck.recorder.probes.generators import undisturbed_generators
 from trainwreck.recorder.records.base import Observer
-from trainwreck.recorder.records.batch.special_tokens import special_tokens
-from trainwreck.recorder.records.data.census import MOST_ROWS, Census, has_token_labels
+from trainwreck.recorder.records.batch.special_tokens import special_tokens_of
+from trainwreck.run.measurements.dataset import DatasetCounts, RepeatedAnswer
+from trainwreck.run.tokens import IGNORED, Grid
 
-MOST_SECONDS = 60  # for the whole data set
+MOST_ROWS, MOST_SECONDS = 500_000, 60  # of the whole data set
 MOST_FED = 8192  # rows, after which a watched run pays nothing more
 ROWS_AT_A_TIME, TOKENS_AT_A_TIME = 64, 2**17
 RECENT_BATCHES = 16
 FIRST_COUNT = 8  # steps
+ENDING_TOKENS = 3  # a template may put a newline or two after its terminator
+QUOTED_TOKENS = 64
+
+
+class _Row(NamedTuple):
+    length: int
+    has_labels: bool = False
+    has_prompt: bool = False
+    has_ended: bool = False  # in a special token
+    is_open: bool = False  # it has not, and its labels run to its end
+
+
+class Census:
+    """Of distinct rows. It keeps the tokens of none but the commonest answer."""
+
+    def __init__(self, special: Sequence[int]) -> None:
+        self.scope: Literal["all", "sampled", "fed"] = "fed"
+        self._is_special = np.zeros(max(special, default=0) + 2, bool)  # the last stands for every higher id
+        self._is_special[list(special)] = True
+        self._seen: set[int] = set()
+        self._rows: Counter[_Row] = Counter()
+        self._duplicates = 0
+        self._answers: Counter[int] = Counter()
+        self._first_rows: dict[int, int] = {}
+        self._commonest: Grid | None = None
+        self._most = 1
+
+    def add(self, batch: HostBatch, rows: Sequence[int] | None) -> None:
+        """For a batch with a label for each target token. `rows` number its sequences, where that is known."""
+        assert batch.labels is not None
+        bounds = batch.bounds()
+        numbers = rows if rows is not None and len(rows) == len(bounds) else [None] * len(bounds)
+        for (sequence, start, end), row in zip(bounds, numbers, strict=True):
+            ids, labels = batch.ids[sequence, start:end], batch.labels[sequence]
+            labels = labels[labels != IGNORED] if batch.has_target else labels[start:end]
+            mark = hash((ids.tobytes(), labels.tobytes())) if ids.size or row is None else hash((row,))
+            if mark in self._seen:
+                self._duplicates += 1
+            else:
+                self._seen.add(mark)
+                self._rows[self._read(labels, batch.has_target, row)] += 1
+
+    def _read(self, labels: Grid, has_source: bool, row: int | None) -> _Row:
+        length, target = len(labels), labels[labels != IGNORED]
+        if not len(target):
+            return _Row(length)
+        special = self._is_special.take(target, mode="clip").nonzero()[0].tolist()
+        turns = [place for place in special if place < len(target) - ENDING_TOKENS]
+        answer = target[turns[-1] + 1 :] if turns and turns[-1] else target
+        key = hash(answer.tobytes())
+        self._answers[key] += 1
+        if row is not None:
+            self._first_rows[key] = min(row, self._first_rows.get(key, row))
+        if self._answers[key] > self._most:
+            self._most, self._commonest = self._answers[key], answer
+        has_prompt, has_ended = has_source or len(answer) < length - 1, len(turns) < len(special)
+        return _Row(length, True, has_prompt, has_ended, not has_ended and bool(labels[-1] != IGNORED))
+
+    def counts(self, tokenizer: Any, batches: int, repeated_batches: int) -> DatasetCounts:
+        rows = list(self._rows.elements())
+        longest = max(row.length for row in self._rows)
+        shorter = [row for row in rows if row.has_labels and row.length < longest]
+        commonest = None
+        if (answer := self._commonest) is not None:
+            commonest = RepeatedAnswer(
+                rows=self._most,
+                tokens=len(answer),
+                first_row=self._first_rows.get(hash(answer.tobytes())),
+                text=None if tokenizer is None else tokenizer.decode(answer[:QUOTED_TOKENS].tolist()),
+            )
+        return DatasetCounts(
+            scope=self.scope,
+            rows=len(rows),
+            duplicates=0 if self.scope == "fed" else self._duplicates,
+            without_labels=sum(not row.has_labels for row in rows),
+            with_prompt=sum(row.has_prompt for row in rows),
+            median_length=median_low(row.length for row in rows),
+            longest=longest,
+            cut=sum(row.is_open and row.length == longest for row in rows),
+            shorter=len(shorter),
+            shorter_ended=sum(row.has_ended for row in shorter),
+            unique_answers=sum(count == 1 for count in self._answers.values()),
+            commonest=commonest,
+            batches=batches,
+            repeated_batches=repeated_batches,
+        )
 
 
 class DatasetObserver(Observer):
@@ -33,39 +121,37 @@ class DatasetObserver(Observer):
     def __init__(self, run: RunState) -> None:
         super().__init__(run)
         self._census: Census | None = None
-        self._scope = "fed"
-        self._recent: deque[int] = deque(maxlen=RECENT_BATCHES)
+        self._recent: deque[Hashable] = deque(maxlen=RECENT_BATCHES)
         self._batches = self._repeated = self._fed = self._written = 0
 
     def after_read(self, step_state: StepState, micro: MicroBatch) -> None:
         run = self.run
-        call = next(
-            (call for call in micro.calls if call.batch is not None and call.module() is not None), None
-        )
-        if call is None or call.batch is None or run.writer.rank or not has_token_labels(call.batch):
+        call = next((call for call in micro.calls if call.batch and call.module() is not None), None)
+        if call is None or call.batch is None or run.writer.rank or not _has_token_labels(call.batch):
             return self.sleep_until() if self._census is None and run.nth_step > 1 else None
         if self._census is None:
             model = unwrap(call.module())[0]
             if not (traits_of(model).causal or traits_of(model).encoder_decoder):
                 return self.sleep_until()
-            special = special_tokens(run.tokenizer, model).reserved
-            self._census = Census(special)
+            special = special_tokens_of(run, model).reserved
             # Only a run that is thrown away may read more of the data, which can run any code of the user's.
-            if run.options.probes and run.options.max_steps and not run.options.experiment and call.draw:
-                self._count_all(call.draw, call.batch, Census(special))
-        mark = hash(call.batch.ids.tobytes() if call.batch.ids.size else call.draw and call.draw.fingerprint)
-        self._batches, self._repeated = self._batches + 1, self._repeated + (mark in self._recent)
+            may_read_all = run.options.probes and run.options.max_steps and not run.options.experiment
+            whole = _count_all(call.draw, call.batch, Census(special)) if may_read_all and call.draw else None
+            self._census = whole or Census(special)
+        mark = call.fed and call.fed.fingerprint
+        self._batches += 1
+        self._repeated += mark in self._recent
         self._recent.append(mark)
         self._fed += len(call.batch.bounds())
-        if self._scope == "fed":
+        if self._census.scope == "fed":
             self._census.add(call.batch, call.draw.indices if call.draw else None)
         return None
 
     def after_update(self, step_state: StepState) -> None:
-        step = self.run.nth_step
+        step, is_whole = self.run.nth_step, self._census and self._census.scope != "fed"
         if self._fed >= MOST_FED:
             self.sleep_until()
-        if self._fed >= MOST_FED or (step.bit_count() == 1 and (step >= FIRST_COUNT or self._scope != "fed")):
+        if self._fed >= MOST_FED or (step.bit_count() == 1 and (step >= FIRST_COUNT or is_whole)):
             self._write(self.run.next_step)
 
     def end(self) -> None:
@@ -75,37 +161,42 @@ class DatasetObserver(Observer):
         if self._census and self._written < self._batches:
             self._written = self._batches
             tokenizer = self.run.tokenizer if self.run.options.text else None
-            self.run.note(self._census.counts(self._scope, tokenizer, self._batches, self._repeated).at(step))
+            self.run.note(self._census.counts(tokenizer, self._batches, self._repeated).at(step))
 
-    def _count_all(self, draw: Draw, first: HostBatch, census: Census) -> None:
-        """In random order, so that what fits the time limit is a fair sample."""
-        dataset = draw.dataset
-        if draw.indices is None or draw.collator() is None or not isinstance(dataset, Sized):
-            return
-        order = np.random.default_rng(0).permutation(len(dataset))[:MOST_ROWS]
-        size = int(
-            np.clip(TOKENS_AT_A_TIME // max(first.ids.size // len(draw.indices), 1), 1, ROWS_AT_A_TIME)
-        )
-        size = len(draw.indices) if first.other_inputs else size  # images and audio take memory
-        deadline, done = time.monotonic() + MOST_SECONDS, 0
-        with undisturbed_generators():  # so that the steps which follow are those of the real run
-            while done < len(order) and time.monotonic() < deadline:
-                rows = order[done : done + size].tolist()
-                if (batch := _batch_of(draw, rows, first.has_target)) is None:
-                    return  # the run meets the same fault by itself, or the model is fed something else
-                census.add(batch, rows)
-                done += len(rows)
-        self._census, self._scope = census, "all" if done == len(dataset) else "sampled"
+
+def _has_token_labels(batch: HostBatch) -> bool:
+    """Labels that copy the inputs, or an encoder-decoder's. Those of a tagger or a classifier are no text."""
+    labels = batch.labels
+    if labels is None or batch.has_target:
+        return batch.has_target
+    return labels.shape == batch.ids.shape and bool(((labels == batch.ids) | (labels == IGNORED)).all())
+
+
+def _count_all(draw: Draw, first: HostBatch, census: Census) -> Census | None:
+    """In random order, so that what fits the time limit is a fair sample."""
+    if draw.indices is None or draw.collator() is None or not draw.is_sized:
+        return None
+    order = np.random.default_rng(0).permutation(len(draw.dataset))[:MOST_ROWS]
+    size = int(np.clip(TOKENS_AT_A_TIME // max(first.ids.size // len(draw.indices), 1), 1, ROWS_AT_A_TIME))
+    size = len(draw.indices) if first.other_inputs else size  # images and audio take memory
+    deadline, done = time.monotonic() + MOST_SECONDS, 0
+    with undisturbed_generators():  # so that the steps which follow are those of the real run
+        while done < len(order) and time.monotonic() < deadline:
+            rows = order[done : done + size].tolist()
+            if (batch := _batch_of(draw, rows, first.has_target)) is None:
+                return None  # the run meets the same fault by itself, or the model is fed something else
+            census.add(batch, rows)
+            done += len(rows)
+    census.scope = "all" if done == len(draw.dataset) else "sampled"
+    return census if done else None
 
 
 def _batch_of(draw: Draw, rows: list[int], encoder_decoder: bool) -> HostBatch | None:
-    dataset: Any = draw.dataset
+    data = draw.dataset
     try:
-        items = (
-            dataset.__getitems__(rows) if hasattr(dataset, "__getitems__") else [dataset[row] for row in rows]
-        )
+        items = data.__getitems__(rows) if hasattr(data, "__getitems__") else [data[row] for row in rows]
         fed = fetch_batch(named_tensors(draw.collator()(items)))
     except Exception:
         return None
     batch = fed and HostBatch(fed, fed.labels, encoder_decoder)
-    return batch if batch and has_token_labels(batch) else None
+    return batch if batch and _has_token_labels(batch) else None

@@ -1,20 +1,22 @@
-"""Describes the share of the data that this rank gets, so that the ranks can be compared afterwards."""
+"""Describes the share of the data that this rank gets, and whether it gets the same in each epoch."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import IterableDataset, Subset, TensorDataset
 
+from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.loop.trained_model import averages_over_ranks
 from trainwreck.recorder.process import libraries
 from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.store.writer import place_in_job
-from trainwreck.run.measurements.data import Loader, Split
+from trainwreck.run.measurements.data import Epochs, Loader, Split
 
+COMPARED_ROWS = 8  # at the start of an epoch
 _DEEPEST = 8
 _ROWS_DIGESTED = 8
 _VALUES_DIGESTED = 4096
@@ -29,19 +31,42 @@ class LoaderObserver(Observer):
         self.sleep_until()
         if place_in_job()[1] == 1 or micro.index:
             return
-        self.run.describe({"data_parallel": self._is_data_parallel(step_state)})
+        # Tensor-parallel ranks are given one batch on purpose.
+        classes = [kind.__name__ for model in self.trained_modules[:1] for kind in type(model).__mro__]
+        is_data_parallel = "FSDPModule" in classes or any(map(averages_over_ranks, step_state.wrappers))
+        self.run.describe({"data_parallel": is_data_parallel})
         if draw := next((call.draw for call in micro.calls if call.draw), None):
-            sized = isinstance(draw.dataset, Sized) and not isinstance(draw.dataset, IterableDataset)
             splits = [*_splits(draw.sampler), *_splits(draw.dataset)]
-            rows, digest = (len(draw.dataset), _digest(draw.dataset)) if sized else (None, None)
-            self.run.note(Loader(splits=splits, rows=rows, digest=digest))
+            rows = len(draw.dataset) if draw.is_sized else None
+            self.run.note(Loader(splits=splits, rows=rows, digest=_digest(draw.dataset) if rows else None))
 
-    def _is_data_parallel(self, step_state: StepState) -> bool:
-        """Tensor-parallel ranks are given one batch on purpose."""
-        if any(map(averages_over_ranks, step_state.wrappers)):
-            return True
-        model = self.run.trained_model and self.run.trained_model.model
-        return any(kind.__name__ == "FSDPModule" for kind in type(model).__mro__)
+
+class EpochsObserver(Observer):
+    """Writes `Epochs` once, for a sampler that needs `set_epoch`: when that is called, or the first rows return."""
+
+    part = "epochs"
+
+    def __init__(self, run: RunState) -> None:
+        super().__init__(run)
+        self._epoch: int | None = None
+        self._first: list[int] = []
+        self._latest: list[int] = []
+
+    def after_read(self, step_state: StepState, micro: MicroBatch) -> None:
+        draw = next((call.draw for call in micro.calls if call.draw and call.draw.indices), None)
+        sampler = getattr(draw and draw.sampler, "sampler", None)
+        epoch = getattr(sampler, "epoch", None)
+        if draw is None or epoch is None or getattr(sampler, "shuffle", False) is not True:
+            return self.sleep_until()
+        rows = draw.indices or []
+        self._epoch = epoch if self._epoch is None else self._epoch
+        if len(self._first) < COMPARED_ROWS and epoch == self._epoch:
+            return self._first.extend(rows)
+        self._latest = [*self._latest, *rows][-len(self._first) :]
+        if epoch != self._epoch or self._latest == self._first:
+            self.run.note(Epochs(same_order=epoch == self._epoch))
+            self.sleep_until()
+        return None
 
 
 def _splits(stage: Any) -> Iterator[Split]:
@@ -63,8 +88,6 @@ def _splits(stage: Any) -> Iterator[Split]:
 
 def _digest(dataset: Any) -> int | None:
     """Indexing a data set can draw random numbers or read files, so only known stores are read."""
-    if not len(dataset):
-        return None
     rows = np.unique(np.linspace(0, len(dataset) - 1, _ROWS_DIGESTED).astype(int)).tolist()
     if isinstance(dataset, Subset):
         content: Any = [int(dataset.indices[row]) for row in rows]
@@ -85,10 +108,6 @@ def _plain(value: Any) -> Any:
         return [_plain(value[key]) for key in sorted(value, key=str)]
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value[:_VALUES_DIGESTED]]
-    return (
-        value[:_VALUES_DIGESTED]
-        if isinstance(value, str)
-        else value
-        if isinstance(value, int | float)
-        else None
-    )
+    if isinstance(value, str):
+        return value[:_VALUES_DIGESTED]
+    return value if isinstance(value, int | float) else None

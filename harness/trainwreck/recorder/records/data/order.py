@@ -61,7 +61,7 @@ class OrderObserver(Observer):
             return
         if not self._order_noted and call.draw is not None:
             self._indices += (call.draw.indices or [])[:_FIRST_INDICES]
-            self._streamed = not hasattr(call.draw.dataset, "__len__") or call.draw.indices is None
+            self._streamed = not call.draw.is_sized or call.draw.indices is None
         values = batch.classes
         self._of = "tokens" if values is None else "classes"
         if values is None:

@@ -11,7 +11,9 @@ import torch
 
 from trainwreck.recorder.integrations.inventory import ADDITIONS
 from trainwreck.recorder.loop.run_state import RunState
+from trainwreck.recorder.loop.trained_model import is_compiled
 from trainwreck.recorder.process import forward_hook, places
+from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.process.stacks import code_line
 from trainwreck.recorder.tensors.transfer import fetch
 from trainwreck.run.records.graph import ConstantTerm
@@ -29,8 +31,10 @@ class Additions:
         self._run = run
         self._ours: dict[str, Callable[..., Any]] = {}
 
-    def start(self) -> bool:
+    def start(self, model: torch.nn.Module) -> bool:
         """False while another run is listening."""
+        if is_compiled(model):
+            raise CannotSee("the model is compiled, so the terms of its loss cannot be followed")
         if not self._ours and not any(name in vars(torch.Tensor) for name in _NAMES):
             for name in _NAMES:
                 self._ours[name] = self._wrapped(getattr(torch.Tensor, name))
@@ -58,36 +62,30 @@ class Additions:
 
     def _constant_among(
         self, left: torch.Tensor, right: Any, caller: FrameType
-    ) -> Callable[[], ConstantTerm] | None:
+    ) -> Callable[[], object] | None:
         is_scalar = type(right) is float or (type(right) is torch.Tensor and not right.dim())
         if not is_scalar or left.requires_grad == getattr(right, "requires_grad", False):
             return None
-        if (
-            not torch.is_grad_enabled()
-            or torch._C._are_functorch_transforms_active()
-            or forward_hook.is_capturing()
-        ):
+        is_traced = torch._C._are_functorch_transforms_active() or forward_hook.is_capturing()
+        if is_traced or not torch.is_grad_enabled():
             return None
-        place, constant = (
-            places.of_frame("loss", caller, self._run.options.text),
-            right if left.requires_grad else left,
+        constant = right if left.requires_grad else left
+        place, value = places.of_frame("loss", caller, self._run.options.text), fetch(constant)
+        term = functools.partial(
+            ConstantTerm,
+            file=place.file if place else None,
+            line=place.line if place else None,
+            text=(place.source[0] or None) if place and place.source else None,
+            added_by=caller.f_code.co_qualname,
+            computed=place is not None and torch.is_tensor(constant) and _is_computed(caller),
         )
-        value, added_by = fetch(constant), caller.f_code.co_qualname
-        computed = place is not None and torch.is_tensor(constant) and _is_computed(caller)
-        file, line, text = (
-            (place.file, place.line, place.source and place.source[0]) if place else (None, None, None)
-        )
-        return lambda: ConstantTerm(
-            value=float(value), file=file, line=line, text=text or None, added_by=added_by, computed=computed
-        )
+        return lambda: term(value=float(value))
 
 
 def _is_computed(frame: FrameType) -> bool:
     """Whether the line adds a scalar with no gradient that its function only ever computes from larger tensors."""
-    file, tensors = (
-        frame.f_code.co_filename,
-        {name: one for name, one in frame.f_locals.items() if type(one) is torch.Tensor},
-    )
+    file = frame.f_code.co_filename
+    tensors = {name: one for name, one in frame.f_locals.items() if type(one) is torch.Tensor}
     numbers = range(max(frame.f_code.co_firstlineno, frame.f_lineno - LINES_ABOVE), frame.f_lineno)
     assignments = [found for number in numbers if (found := _ASSIGNMENT.match(code_line(file, number)))]
 

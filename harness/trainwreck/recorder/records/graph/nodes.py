@@ -1,21 +1,56 @@
 """Reads one node of an autograd graph: its arguments, and a summary of a criterion's targets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from trainwreck.recorder.process.guard import CannotSee
+from trainwreck.recorder.process.guard import CannotSee, Guard
+from trainwreck.recorder.records.graph.constants import MARK
 from trainwreck.recorder.tensors import saved_tensors
-from trainwreck.recorder.tensors.graph import axis_of
+from trainwreck.recorder.tensors.graph import axis_of, is_an_output, shape_at
 from trainwreck.recorder.tensors.transfer import Fetched, fetch, fetch_some
+from trainwreck.run.records.graph import Node
 
 SAMPLED_TARGETS = 4096
 WITH_TARGETS = ("MseLoss", "SmoothL1Loss", "HuberLoss", "BinaryCrossEntropyWith")
-Attributes = Mapping[str, Fetched | float | Callable[[], float]]
+Attributes = dict[str, Fetched | float | Callable[[], float]]
+Edge = tuple[Any, int]  # a node, and which of its results
 
 
-def attributes_of(node: torch.autograd.graph.Node, name: str) -> Attributes:
+def reader_of(
+    edge: Edge, inputs: list[int | None] | None, found: Attributes, guard: Guard
+) -> Callable[[], Node]:
+    """The backward pass may still add to the attributes that were `found`."""
+    node, number = edge
+    name, dtype = node.name(), node._input_metadata[number].dtype
+    known = Node(
+        operation=name,
+        shape=shape_at(node, number),
+        dtype=None if dtype == torch.float32 else str(dtype).removeprefix("torch."),
+        inputs=inputs,
+        is_output=is_an_output(node, number) or None,
+        is_parameter=hasattr(node, "variable") or None,
+    )
+    found |= guard("loss-operands", _attributes_of, node, name) or {}
+    targets = saved_tensors.read(node, "target") if name.startswith(WITH_TARGETS) else None
+    sample = fetch_some(targets, SAMPLED_TARGETS) if targets is not None and targets.numel() else None
+    constant = node.metadata.get(MARK) if name.startswith("Add") else None
+
+    def read() -> Node:
+        if not (found or sample or constant):
+            return known
+        attributes = {key: float(one() if callable(one) else one) for key, one in found.items()}
+        return replace(
+            known, attributes=attributes or None, targets=_deciles(sample), constant=constant and constant()
+        )
+
+    return read
+
+
+def _attributes_of(node: torch.autograd.graph.Node, name: str) -> Attributes:
     if name.startswith(("LogSoftmax", "Softmax")):
         return {"dim": axis_of(node)}
     if name.startswith(("NllLoss", *WITH_TARGETS)):
@@ -34,12 +69,8 @@ def _of_ctc(node: torch.autograd.graph.Node) -> Attributes:
     losses, targets = (saved_tensors.read(node, name) for name in ("result0", "targets"))
     if losses is None or targets is None:
         return {}
-    rows, labels, lengths, blank = (
-        fetch(losses),
-        fetch(targets),
-        fetch(node._saved_target_lengths),
-        node._saved_blank,
-    )
+    rows, labels, lengths = map(fetch, (losses, targets, node._saved_target_lengths))
+    blank = node._saved_blank
 
     def blank_targets() -> float:
         real = labels.value
@@ -55,12 +86,7 @@ def _of_ctc(node: torch.autograd.graph.Node) -> Attributes:
     }
 
 
-def targets_of(node: torch.autograd.graph.Node) -> Fetched | None:
-    targets: torch.Tensor | None = saved_tensors.read(node, "target")
-    return None if targets is None or not targets.numel() else fetch_some(targets, SAMPLED_TARGETS)
-
-
-def deciles(sample: Fetched | None) -> list[float] | None:
+def _deciles(sample: Fetched | None) -> list[float] | None:
     if sample is None or not np.isfinite(sample.value).all():
         return None
     return np.quantile(sample.value.astype(np.float64), np.linspace(0, 1, 11)).tolist()

@@ -1,6 +1,7 @@
 """Writes the state of a module that is evaluated, where it has the trained model's parameters by name."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
@@ -9,8 +10,7 @@ from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.trained_model import TrainedModel, is_sharded, plain_name, unwrap
 from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.records.batch.evaluation import MAX_SOURCES
-from trainwreck.recorder.records.state.tensors import Sample, described
-from trainwreck.recorder.records.state.training import Named, sampled_buffers
+from trainwreck.recorder.records.state.tensors import Named, Sample, described, sampled_buffers
 from trainwreck.recorder.tensors.measures import SKETCHED_VALUES, spread_out
 from trainwreck.run import format
 from trainwreck.run.derive.evaluation import ROUTINE_GAP
@@ -42,44 +42,32 @@ class EvaluatedStateObserver(Observer):
         parameters = _counterparts(spread_out(model.trainable()), module.named_parameters())
         if len(parameters) != run.trained_weights.shape[0]:
             return
-        # The trained parameters are those after the last step, since an average may have been swapped in since.
-        trained: list[str | None] = [format.pack(row.astype("<f4")) for row in run.trained_weights.value]
         is_a_copy = unwrap(module)[0] not in model.modules
         own_buffers = sampled_buffers(model) if is_a_copy else []
         buffers = _counterparts(own_buffers, module.named_buffers())
-        trained += Sample([one for _, one in own_buffers] if buffers else []).packed()
-        rows = [described(name, one) for name, one in parameters] + [
-            described(name, one, "buffer") for name, one in buffers
-        ]
-        values = Sample([one for _, one in (*parameters, *buffers)], SKETCHED_VALUES).packed()
+        now, trained = Sample([*parameters, *buffers]), Sample(own_buffers)
+        # The trained parameters are those after the last step, since an average may have been swapped in since.
         found = [
-            TensorState(**row, values=now, trained=then)
-            for row, now, then in zip(rows, values, trained, strict=True)
+            described(name, one, values=now.of(name, SKETCHED_VALUES), trained=format.pack(row.astype("<f4")))
+            for (name, one), row in zip(parameters, run.trained_weights.value, strict=True)
         ]
-        run.note(
-            State(
-                step=run.next_step - 1,
-                moment="evaluation",
-                nth_step=step,
-                tensors=found,
-                is_a_copy=is_a_copy,
-                training=module.training,
-            )
-        )
+        found += [
+            described(name, one, "buffer", values=now.of(name, SKETCHED_VALUES), trained=trained.of(name))
+            for name, one in buffers
+        ]
+        self._note(found, is_a_copy=is_a_copy, training=module.training)
 
     def _note_shared_buffers(self, module: torch.nn.Module, model: TrainedModel) -> None:
         """Of another model, which has parameters of its own, and is built around a part of the trained one."""
-        theirs, own = set(map(id, module.buffers())), {id(one) for _, one in model.named_parameters()}
+        theirs = set(map(id, module.buffers()))
         shared = [(name, one) for name, one in sampled_buffers(model) if id(one) in theirs] if theirs else []
-        if shared and any(id(one) not in own for one in module.parameters()):
-            values = Sample([one for _, one in shared]).packed()
-            found = [
-                TensorState(**described(*pair, "buffer"), values=one)
-                for pair, one in zip(shared, values, strict=True)
-            ]
-            self.run.note(
-                State(step=self.run.next_step - 1, moment="evaluation", nth_step=self._step, tensors=found)
-            )
+        if shared and set(map(id, module.parameters())) - {id(one) for _, one in model.named_parameters()}:
+            sample = Sample(shared)
+            self._note([described(name, one, "buffer", values=sample.of(name)) for name, one in shared])
+
+    def _note(self, tensors: list[TensorState], **fields: Any) -> None:
+        step = self.run.next_step - 1
+        self.run.note(State(step=step, moment="evaluation", nth_step=self._step, tensors=tensors, **fields))
 
 
 def _counterparts(wanted: Named, offered: Iterable[tuple[str, torch.Tensor]]) -> Named:

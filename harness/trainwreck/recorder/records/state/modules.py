@@ -13,7 +13,8 @@ from torch.utils.hooks import RemovableHandle
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import StepState
-from trainwreck.recorder.loop.trained_model import TrainedModel
+from trainwreck.recorder.loop.trained_model import TrainedModel, is_compiled, unwrap
+from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.records.state.tensors import flags_of
 from trainwreck.run.records.state import ModuleState, Ran, State
@@ -61,12 +62,16 @@ class ModuleCalls:
 
     def __init__(self, parameters: Collection[str]) -> None:
         self.ran: dict[str, Ran] = {}
-        self._wanted = {
-            ".".join(name.split(".")[:depth]) for name in parameters for depth in range(name.count(".") + 1)
-        }
+        paths = [name.split(".") for name in parameters]
+        self._wanted = {".".join(path[:depth]) for path in paths for depth in range(len(path))}
         self._hooks: list[RemovableHandle] = []
 
-    def follow(self, model: TrainedModel, called: torch.nn.Module) -> None:
+    def follow(self, model: TrainedModel, wrapped: torch.nn.Module) -> None:
+        if any(map(is_compiled, (wrapped, *model.modules))):
+            raise CannotSee(
+                "some weights got no gradient, and the modules of a compiled model cannot be followed"
+            )
+        called = unwrap(wrapped)[0]
         for name, module in () if self._hooks else model.named_modules():
             if name in self._wanted and module is called:  # whose hooks have already been collected
                 self._note(name)
@@ -98,10 +103,8 @@ class ModeObserver(Observer):
 
     def before_backward(self, step_state: StepState, calls: list[ForwardCall], loss: torch.Tensor) -> None:
         run, model = self.run, self.run.trained_model
-        if model is None or not (
-            run.steps_taken or run.driver.ends_steps
-        ):  # until then, the model is a guess
-            return
+        if model is None or not (run.steps_taken or run.driver.ends_steps):
+            return  # until then, the model is a guess
         if self._layer is None:
             active = [layer for root in model.modules for layer in modal_layers(root) if layer.training]
             self._layer = weakref.ref(active[-1]) if active else None
@@ -113,13 +116,6 @@ class ModeObserver(Observer):
             self._passes_off += 1
             if self._passes_off == PASSES_IN_A_ROW:
                 modules, training = module_states(model, {}), any(root.training for root in model.modules)
-                run.note(
-                    State(
-                        step=self._off_since,
-                        moment="mode",
-                        nth_step=run.nth_step,
-                        modules=modules,
-                        training=training,
-                    )
-                )
+                state = State(moment="mode", nth_step=run.nth_step, modules=modules, training=training)
+                run.note(state.at(self._off_since))
                 self.sleep_until()

@@ -1,6 +1,6 @@
 """Describes tensors, and samples a few values of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -8,22 +8,23 @@ import numpy as np
 import torch
 
 from trainwreck.recorder.loop.trained_model import TrainedModel, local
-from trainwreck.recorder.tensors.measures import SKETCHED_VALUES, sketch
+from trainwreck.recorder.tensors.measures import sketch, spread_out
 from trainwreck.recorder.tensors.transfer import Fetched, fetch
 from trainwreck.run import format
 from trainwreck.run.measurements.fingerprints import SAMPLED_VALUES
-from trainwreck.run.records.state import Role
+from trainwreck.run.records.state import Role, TensorState
 
-FEW_TENSORS = 16  # of which more values are kept
-_FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
+SAMPLED_BUFFERS = 16
+FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 _INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # torch reads none of these on a module, and only the first on a tensor.
 _FLAGS = ("requires_grad", "requires_grad_", "require_grad", "requires_grads", "required_grad")
 _ITEMS = 64
+Named = list[tuple[str, Any]]
 
 
-def readable(tensor: torch.Tensor | None) -> torch.Tensor | None:
-    """The plain dense tensor behind a parameter or a gradient."""
+def readable(tensor: torch.Tensor | None) -> Any:
+    """The plain dense tensor behind a parameter or a gradient, or None."""
     if tensor is None or torch.nn.parameter.is_lazy(tensor):
         return None
     plain = local(tensor.data)
@@ -32,17 +33,19 @@ def readable(tensor: torch.Tensor | None) -> torch.Tensor | None:
 
 
 def can_be_sampled(tensor: torch.Tensor) -> bool:
-    return tensor.dtype in _FLOATS and readable(tensor) is not None
+    return tensor.dtype in FLOATS and readable(tensor) is not None
 
 
-def described(name: str, tensor: torch.Tensor, role: Role | None = None) -> dict[str, Any]:
-    """The first fields of a `TensorState`."""
-    return {
-        "name": name,
-        "shape": [] if torch.nn.parameter.is_lazy(tensor) else list(local(tensor.data).shape),
-        "dtype": str(tensor.dtype).removeprefix("torch."),
-        "role": role or ("trainable" if tensor.requires_grad else "frozen"),
-    }
+def sampled_buffers(model: TrainedModel) -> Named:
+    return spread_out([pair for pair in model.named_buffers() if can_be_sampled(pair[1])], SAMPLED_BUFFERS)
+
+
+def described(name: str, tensor: torch.Tensor, role: Role | None = None, **fields: Any) -> TensorState:
+    shape = [] if torch.nn.parameter.is_lazy(tensor) else list(local(tensor.data).shape)
+    role = role or ("trainable" if tensor.requires_grad else "frozen")
+    return TensorState(
+        name=name, shape=shape, dtype=str(tensor.dtype).removeprefix("torch."), role=role, **fields
+    )
 
 
 def flags_of(owner: torch.Tensor | torch.nn.Module) -> list[str] | None:
@@ -50,26 +53,25 @@ def flags_of(owner: torch.Tensor | torch.nn.Module) -> list[str] | None:
 
 
 class Sample:
-    """Of several tensors. It stays on the device until it is `packed`."""
+    """Of those among some named tensors that can be sampled. It stays on the device until it is asked for."""
 
-    def __init__(self, tensors: Sequence[torch.Tensor | None], width: int = SAMPLED_VALUES) -> None:
-        plain = list(map(readable, tensors))
-        self._present, self._width = [one is not None for one in plain], width
-        self._values = sketch([one for one in plain if one is not None]) if any(self._present) else None
+    def __init__(self, tensors: Iterable[tuple[str, torch.Tensor | None]]) -> None:
+        found = {
+            name: one
+            for name, given in tensors
+            if (one := readable(given)) is not None and one.dtype in FLOATS
+        }
+        self.rows = {name: row for row, name in enumerate(found)}
+        self._values = sketch(list(found.values())) if found else Fetched(np.zeros(0))
 
     def is_zero(self) -> bool:
-        return self._values is None or not self._values.value.any()
+        return not self._values.value.any()
 
-    def packed(self, divisor: float = 1.0) -> list[str | None]:
-        if self._values is None:
-            return [None] * len(self._present)
+    def of(self, name: str, width: int = SAMPLED_VALUES, divisor: float = 1.0) -> str | None:
+        if name not in self.rows:
+            return None
         with np.errstate(all="ignore"):
-            rows = iter((self._values.value[:, : self._width] / divisor).astype("<f4"))
-        return [format.pack(next(rows)) if is_present else None for is_present in self._present]
-
-
-def width_for(tensors: int) -> int:
-    return SKETCHED_VALUES if tensors <= FEW_TENSORS else SAMPLED_VALUES
+            return format.pack((self._values.value[self.rows[name], :width] / divisor).astype("<f4"))
 
 
 def sum_of_bits(tensor: torch.Tensor) -> Fetched:
@@ -83,9 +85,8 @@ def unregistered(model: TrainedModel) -> Iterator[tuple[str, torch.nn.Parameter]
     for name, module in model.named_modules():
         for attribute, value in vars(module).items():
             if type(value) in (list, tuple, dict) and value and attribute not in ("_parameters", "_modules"):
-                yield from (
-                    (f"{name}.{attribute}".lstrip("."), one) for one in _within(value, depth=2) if one.is_leaf
-                )
+                holder = f"{name}.{attribute}".lstrip(".")
+                yield from ((holder, one) for one in _within(value, depth=2) if one.is_leaf)
 
 
 def _within(value: object, depth: int) -> Iterator[torch.nn.Parameter]:
