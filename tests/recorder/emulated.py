@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 import trainwreck
 from trainwreck.recorder.loop import forward_call
-from trainwreck.recorder.probes import generators, pieces
+from trainwreck.recorder.probes import generators, gradient_replay
 from trainwreck.recorder.tensors import transfer
 
 OUR_SOURCE = str(Path(trainwreck.__file__).parent)
@@ -92,7 +92,7 @@ class GpuGenerator:
 
     def __init__(self, seed, monkeypatch):
         self.state = torch.Generator().manual_seed(seed)
-        for module in (forward_call, generators, pieces):
+        for module in (forward_call, generators, gradient_replay):
             monkeypatch.setattr(module, "default_generators", lambda: [torch.default_generator, self])
 
     def get_state(self):

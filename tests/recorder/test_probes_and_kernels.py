@@ -1,6 +1,8 @@
 """Probes beside what GPU libraries do, imitated on a CPU. `test_probes_on_gpu.py` has the real kernels."""
 
+import gc
 import types
+import weakref
 
 import pytest
 import torch
@@ -13,9 +15,10 @@ from trainwreck.recorder.loop.forward_call import capture_inputs
 from trainwreck.recorder.probes import generators, pieces, stock
 from trainwreck.recorder.probes.memory import MemoryBudget
 from trainwreck.recorder.probes.nan_trace import first_bad_weight
+from trainwreck.recorder.tensors import saved_tensors
 from trainwreck.run.measurements.agreement import InputEffect, PrecisionProbe
 from trainwreck.run.measurements.probes import AttentionLeak, GradientReplay
-from trainwreck.run.records.gradients import NanOrigin
+from trainwreck.run.records.gradients import GradientSample, NanOrigin
 from watching import alarms, record
 
 
@@ -163,3 +166,56 @@ def test_the_noise_of_atomic_sums_is_no_effect_of_an_image(share, noise, effects
     batches = [batch | {"pixel_values": torch.rand(2, 3, 4, 4)} for batch in blocks(0, 2, count=8)]
     run = record(lambda: tiny.loop(Captioner(), batches), tmp_path)
     assert [event.has_effect for event in run.events_of(InputEffect)] == effects
+
+
+def test_with_no_probes_an_image_is_not_checked_and_the_model_is_let_go(tmp_path):
+    class Captioner(tiny.Bigram):
+        def forward(self, input_ids, labels, pixel_values):
+            return super().forward(input_ids, labels)
+
+    def train():
+        model = Captioner()
+        weights.extend(map(weakref.ref, model.parameters()))
+        tiny.loop(
+            model, [batch | {"pixel_values": torch.rand(2, 3, 4, 4)} for batch in blocks(0, 2, count=8)]
+        )
+
+    weights = []
+    run = record(train, tmp_path, probes=False)
+    assert "switched off" in run.blind_spots["input-effect"]
+    gc.collect()
+    assert weights and all(weight() is None for weight in weights)
+
+
+def test_a_second_look_that_cannot_be_replayed_is_the_last(tmp_path):
+    calls = iter(range(1, 100))
+
+    def between(hidden):
+        call = next(calls)
+        if call == 4:  # step 3's replay
+            raise ValueError
+        return hidden.flip(-1) if call == 2 else hidden  # step 2's
+
+    def train():
+        model = tiny.Bigram(lambda hidden: between(hidden) if torch.is_grad_enabled() else hidden)
+        tiny.loop(model, blocks(0, 2, count=6))
+
+    run = record(train, tmp_path)
+    assert "ValueError" in run.blind_spots["gradient-replay"]
+    assert [sample.step for sample in run.events_of(GradientSample)] == [2, 3]
+
+
+def test_a_tensor_saved_through_hooks_is_known_by_its_place_where_torch_does_not_tell(monkeypatch):
+    monkeypatch.setattr(saved_tensors, "TELLS_ITS_HOOKS", False)
+    monkeypatch.setattr(saved_tensors, "_hooks", saved_tensors._Hooks())
+    weight = torch.ones(2, requires_grad=True)
+    unheard = weight.sin()
+    saved_tensors.note_a_forward_pass()
+    before = weight.sin()
+    saved_tensors.hooks_entered()
+    saved_tensors.hooks_entered()
+    saved_tensors.hooks_left()
+    inside = weight.sin()
+    saved_tensors.hooks_left()
+    made = [unheard, before, inside, weight.sin()]
+    assert [saved_tensors.read(one.grad_fn, "self") is not None for one in made] == [False, True, False, True]

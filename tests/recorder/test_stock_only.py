@@ -131,7 +131,7 @@ def test_running_statistics_too_large_to_copy_are_not_written_to():
     model = torch.nn.BatchNorm1d(10_000)
     inputs = capture_inputs((torch.ones(2, 10_000),), {})
     with pytest.raises(CannotSee, match="changes its own"), sandbox(model, DEFAULTS) as box:
-        box.run(model, inputs)
+        box.run(inputs)
     assert not model.running_mean.any()
 
 

@@ -6,7 +6,6 @@ Hooks on a few weights read the real backward passes, so nothing has to be repro
 import math
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,44 +17,35 @@ from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import StepState
 from trainwreck.recorder.loop.trained_model import weights_in
-from trainwreck.recorder.probes.gradient_replay import Replays, values_of
-from trainwreck.recorder.probes.replay import PROBES_ARE_OFF
+from trainwreck.recorder.probes.gradient_replay import PART, Replay, packed, sample_of, values_of
+from trainwreck.recorder.probes.replay import ProbesAreOff
 from trainwreck.recorder.process import forward_hook
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.records.base import Observer
-from trainwreck.recorder.tensors.measures import SKETCHED_VALUES, sketch, spread_out
+from trainwreck.recorder.tensors.measures import SKETCHED_VALUES, spread_out
 from trainwreck.recorder.tensors.transfer import Fetched
-from trainwreck.run.format import pack
 from trainwreck.run.records.gradients import GradientSample
 
 # Step 2 is the first at which LoRA's A has a gradient, and at which one that was never zeroed shows.
 FIRST_STEPS = (2, 8)
 INTERVAL = 256
 MAX_PASSES = 1024
+MAX_SECOND_LOOKS = 2
 SAME_DIRECTION = 1 - 1e-9  # a squared cosine
-
-
-@dataclass(frozen=True)
-class _Addition:
-    """One backward pass's part in one weight's `.grad`."""
-
-    before: Fetched | None
-    gradient: Fetched | None
-    after: Fetched | None
-    address: int | None  # of `.grad`
 
 
 class _Tap:
     def __init__(self, name: str, weight: torch.Tensor, run: RunState) -> None:
         self.name, self.weight = name, weakref.ref(weight)
-        self.additions: list[_Addition] = []
-        self._arriving: tuple[Fetched | None, Fetched | None] | None = None
+        self.heard: list[tuple[Fetched | None, ...]] = []
+        self._arriving: tuple[Fetched | None, ...] = ()
+        self._address: int | None = None  # of `.grad` after the last pass
 
         def guarded(listener: Any) -> Any:
             @unserializable_hook
             @torch._disable_dynamo
             def hook(tensor: torch.Tensor) -> None:
-                if len(self.additions) < MAX_PASSES and not forward_hook.is_capturing():
+                if len(self.heard) < MAX_PASSES and not forward_hook.is_capturing():
                     run.guard(GradientCheck.part, listener, tensor)
 
             return hook
@@ -64,47 +54,43 @@ class _Tap:
             weight.register_hook(guarded(self._arrives)),
             weight.register_post_accumulate_grad_hook(guarded(self._was_added)),
         ]
+        # Ours go first, to see the gradient before the script's hooks change it.
         for hooks in (weight._backward_hooks, weight._post_accumulate_grad_hooks):
-            for key in list(hooks)[
-                :-1
-            ]:  # ours go first, to see the gradient before the script's hooks change it
+            for key in list(hooks)[:-1]:
                 hooks[key] = hooks.pop(key)
+
+    @property
+    def grad(self) -> Any:
+        return getattr(self.weight(), "grad", None)
 
     def _arrives(self, gradient: torch.Tensor) -> None:
         """Also under `torch.autograd.grad`, which adds nothing to `.grad`."""
-        self._arriving = _sample(getattr(self.weight(), "grad", None)), _sample(gradient)
+        self._arriving = sample_of(self.grad), sample_of(gradient)
 
     def _was_added(self, weight: torch.Tensor) -> None:
-        if self._arriving is not None:
-            self.additions.append(_Addition(*self._arriving, _sample(weight.grad), _address(weight.grad)))
-        self._arriving = None
+        if self._arriving:
+            self.heard.append((*self._arriving, sample_of(weight.grad)))
+            self._arriving, self._address = (), _address(weight.grad)
 
-    def was_set_aside(self) -> bool:
-        """As gradient surgery does with each task's gradient, before it combines them."""
-        return any(not values_of(addition.before).any() for addition in self.additions[1:])
-
-    def was_assigned(self) -> bool:
-        gradient = getattr(self.weight(), "grad", None)
-        return (
-            gradient is not None and bool(self.additions) and _address(gradient) != self.additions[-1].address
+    def passes(self) -> NDArray[Any]:
+        """For each, or else zeros for one: `.grad` before it, the gradient that it computed, and `.grad` after it."""
+        return np.array(
+            [list(map(values_of, one)) for one in self.heard] or np.zeros((1, 3, SKETCHED_VALUES))
         )
 
-    def totals(self) -> NDArray[Any]:
+    def was_set_by_hand(self, by_a_wrapper: bool) -> bool:
+        """Gradient surgery sets each task's gradient aside before it combines them. DDP assigns `.grad` too."""
+        was_assigned = self.heard and self.grad is not None and _address(self.grad) != self._address
+        return not self.passes()[1:, 0].any(axis=1).all() or bool(was_assigned and not by_a_wrapper)
+
+    def totals(self) -> list[NDArray[Any]]:
         """Since `.grad` was last zeroed: what it held already, what was computed, and what rounding added."""
-        totals = np.zeros((3, SKETCHED_VALUES))
-        for position, addition in enumerate(self.additions):
-            before, gradient, after = map(values_of, (addition.before, addition.gradient, addition.after))
-            if not position or not before.any():
-                totals[:] = before, np.zeros_like(before), np.zeros_like(before)
-            totals[1] += gradient
-            totals[2] += (
-                0 if len(getattr(self.weight(), "_backward_hooks", None) or ()) else after - before - gradient
-            )
-        return totals
-
-
-def _sample(gradient: torch.Tensor | None) -> Fetched | None:
-    return None if gradient is None or gradient.is_sparse else sketch([gradient])
+        passes = self.passes()
+        zeroed = np.flatnonzero(~passes[:, 0].any(axis=1))
+        before, gradient, after = passes[zeroed.max(initial=0) :].swapaxes(0, 1)
+        rounding = (after - before - gradient).sum(axis=0)
+        is_hooked = getattr(self.weight(), "_backward_hooks", None)
+        return [before[0], gradient.sum(axis=0), np.zeros_like(rounding) if is_hooked else rounding]
 
 
 def _address(gradient: Any) -> int | None:
@@ -112,107 +98,111 @@ def _address(gradient: Any) -> int | None:
 
 
 class GradientCheck(Observer):
-    """Writes `GradientSample` at a few steps. Ranks choose the same ones, by the gradient that they share."""
+    """Writes `GradientSample` at a few steps. Ranks choose the same ones, by the gradient that they share.
+
+    Where the model returns its own loss, those steps get a `Replay` too. One that disagrees gets a second look.
+    """
 
     part = "gradient-probe"
 
     def __init__(self, run: RunState) -> None:
         super().__init__(run)
         self._taps: list[_Tap] = []
-        self._replays = Replays(run)
         self._held: set[int] | None = None
         self._latest: Fetched | None = None
-        self._last_gradient: NDArray[Any] | None = None
+        self._last_gradient = np.zeros(SKETCHED_VALUES)
         self._repeated_at: int | None = None  # the step that asked for the coming probe
         self._asked_at, self._pause = 0, 4
+        self._scalars: list[str] = []  # among the latest call's outputs
+        self._loss: tuple[Any, str, float] | None = None  # the last step's module, output and loss scale
+        self._replay: Replay | None = None
+        self._second_looks: list[int] = []  # steps
 
     def before_forward(self, step_state: StepState, call: ForwardCall) -> None:
-        if self._taps and not step_state.backward_passes and len(step_state.open_calls) == 1:
-            self.run.guard(Replays.part, self._replays.run_ahead, call, [tap.weight() for tap in self._taps])
+        if self._taps and self._loss and not step_state.backward_passes and len(step_state.open_calls) == 1:
+            module, loss, scale = self._loss
+            if module() is call.module() and call.inputs is not None:
+                weights, again = [tap.weight() for tap in self._taps], self.run.nth_step in self._second_looks
+                self._replay = self.run.guard(PART, Replay, self.run, call, loss, scale, weights, again)
 
     def after_forward(
         self, step_state: StepState, call: ForwardCall, outputs: Mapping[str, torch.Tensor]
     ) -> None:
-        self._replays.hear_outputs(call, outputs)
+        self._scalars = [name for name, tensor in outputs.items() if name == "loss" or not tensor.ndim]
+        if self._replay and self._replay.call is call:
+            self._replay.hear(outputs)
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
         trained_model = self.run.trained_model
         if not self.run.options.may_probe:
-            raise PROBES_ARE_OFF
+            raise ProbesAreOff
         if step_state.engine is not None:
             raise CannotSee(f"{step_state.engine.name} keeps the gradients in flat partitions")
         if trained_model is not None and trained_model.sharded:
             raise CannotSee("the weights are sharded, and no rank holds a whole gradient")
         if self._held is None and optimizer is not None:
             self._held = set(map(id, weights_in(optimizer)))
-        if taps := self._taps:
-            self.end()
+        if self._taps:
             with np.errstate(invalid="ignore", over="ignore"):
-                self.run.note(self._sample_of(taps, step_state, updated=optimizer is None))
-                first = [values_of(tap.additions[0].gradient if tap.additions else None) for tap in taps]
-                self.run.guard(
-                    Replays.part, self._replays.compare, step_state, [tap.name for tap in taps], first
-                )
-        self._latest = _sample(getattr(trained_model and trained_model.middle_weight(), "grad", None))
+                self._write(step_state, updated=optimizer is None)
+        self._latest = sample_of(getattr(trained_model and trained_model.middle_weight(), "grad", None))
 
-    def _sample_of(self, taps: list[_Tap], step_state: StepState, updated: bool) -> GradientSample:
-        if not any(tap.additions for tap in taps):
-            return GradientSample(
+    def _write(self, step_state: StepState, updated: bool) -> None:
+        """Once the weights are `updated`, `.grad` may be zero again."""
+        run, taps, replay = self.run, self._taps, self._replay
+        self.end()
+        names = [tap.name for tap in taps]
+        if any(tap.heard for tap in taps):
+            applied = [tap.passes()[-1, 2] if updated else values_of(sample_of(tap.grad)) for tap in taps]
+            left_over, computed, rounding = map(packed, zip(*(tap.totals() for tap in taps), strict=True))
+            sample = GradientSample(
+                repeated_at=self._repeated_at,
+                tensors=names,
+                applied=packed(applied),
+                computed=computed,
+                left_over=left_over,
+                rounding=rounding,
+                by_hand=all(tap.was_set_by_hand(bool(step_state.wrappers)) for tap in taps),
+            )
+        else:
+            sample = GradientSample(
                 gave_up="no backward pass added to the `.grad` of the weights that were followed"
             )
-        if updated:  # and `.grad` may be zero again
-            applied = [tap.additions[-1].after if tap.additions else None for tap in taps]
-        else:
-            applied = [_sample(getattr(tap.weight(), "grad", None)) for tap in taps]
-        left_over, computed, rounding = np.stack([tap.totals() for tap in taps], axis=1).astype("<f4")
-        return GradientSample(
-            repeated_at=self._repeated_at,
-            tensors=[tap.name for tap in taps],
-            applied=pack(np.array(list(map(values_of, applied)), "<f4")),
-            computed=pack(computed),
-            left_over=pack(left_over),
-            rounding=pack(rounding),
-            # DDP assigns `.grad` too.
-            by_hand=all(
-                tap.was_set_aside() or (tap.was_assigned() and not step_state.wrappers) for tap in taps
-            ),
-        )
+        run.note(sample)
+        if replay and step_state.micro_batches[0].calls == [replay.call]:
+            disagrees = run.guard(PART, replay.compare, names, np.array([tap.passes()[0, 1] for tap in taps]))
+            if disagrees and len(self._second_looks) < MAX_SECOND_LOOKS:
+                self._second_looks.append(run.nth_step + 1)
 
     def after_update(self, step_state: StepState) -> None:
-        following = self.run.nth_step + 1
+        trained_model, following = self.run.trained_model, self.run.nth_step + 1
         self._look_for_a_repeat()
-        self._replays.learn_from(step_state)
-        due = (
-            following in (*FIRST_STEPS, self._asked_at)
-            or following % INTERVAL == 0
-            or self._replays.is_suspicious
-        )
-        if due and self.run.trained_model is not None:
-            usable = [(name, weight) for name, weight in self.run.trained_model.trainable() if weight.numel()]
-            usable = [
-                (name, weight)
-                for name, weight in usable
-                if weight.requires_grad and weight.is_floating_point()
-            ]
-            own = [(name, weight) for name, weight in usable if id(weight) in (self._held or ())]
-            self._taps = [_Tap(name, weight, self.run) for name, weight in spread_out(own or usable)]
+        is_due = following in (*FIRST_STEPS, self._asked_at, *self._second_looks) or following % INTERVAL == 0
+        if not is_due or trained_model is None:
+            return
+        calls = step_state.micro_batches[0].calls if step_state.micro_batches else []
+        name = calls[0].loss_output if len(calls) == 1 else None
+        self._loss = (calls[0].module, name, step_state.scale) if name in self._scalars else None
+        named = trained_model.trainable()
+        usable = [
+            (name, one)
+            for name, one in named
+            if one.numel() and one.requires_grad and one.is_floating_point()
+        ]
+        own = [(name, weight) for name, weight in usable if id(weight) in (self._held or ())]
+        self._taps = [_Tap(name, weight, self.run) for name, weight in spread_out(own or usable)]
 
     def _look_for_a_repeat(self) -> None:
         """A new batch never gives the same gradient as the last one, so that asks for a probe."""
-        last, self._repeated_at = self._last_gradient, None
-        values = self._last_gradient = values_of(self._latest)
-        nth_step = self.run.nth_step
-        if (
-            last is None
-            or nth_step < self._asked_at + self._pause
-            or not 0 < (square := values @ values) < math.inf
-        ):
+        last, values, nth_step = self._last_gradient, values_of(self._latest), self.run.nth_step
+        self._last_gradient, self._repeated_at = values, None
+        if nth_step < self._asked_at + self._pause or not 0 < (square := values @ values) < math.inf:
             return
         if (values @ last) ** 2 > SAME_DIRECTION * square * (last @ last):
             self._repeated_at, self._asked_at, self._pause = self.run.next_step, nth_step + 1, self._pause * 4
 
     def end(self) -> None:
-        taps, self._taps = self._taps, []
+        taps, self._taps, self._replay = self._taps, [], None
         for tap in taps:
             for handle in tap.handles:
                 handle.remove()

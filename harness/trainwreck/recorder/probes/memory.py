@@ -1,13 +1,14 @@
 """How much memory a probe may use without raising the run's peak, and the meter that holds it to that."""
 
+import functools
 import weakref
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainwreck.recorder.loop.trained_model import TrainedModel, local
+from trainwreck.recorder.probes.operations import tensors_in
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.tensors import saved_tensors
 from trainwreck.recorder.tensors.graph import nodes_below
@@ -33,24 +34,19 @@ class MemoryBudget:
 
     def measure(self, trained_model: TrainedModel, loss: torch.Tensor, input_bytes: int) -> None:
         """Call this before a backward pass, while the graph holds all that it saved."""
-        owned = [
-            tensor for module in trained_model.modules for tensor in (*module.parameters(), *module.buffers())
-        ]
-        resident = _storages(owned)
+        owned = tensors_in([*module.parameters(), *module.buffers()] for module in trained_model.modules)
+        resident = {one.untyped_storage()._cdata: one.untyped_storage().nbytes() for one in owned}
         self.spare = max(int(SPARE_SHARE * sum(resident.values())), MIN_SPARE_BYTES)
         if getattr(loss, "grad_fn", None) is None:
             return
         saved: dict[int, int] = {}
-        for tensor in filter(
-            has_storage,
-            (one for node in nodes_below(loss, _NODES) for one in saved_tensors.peek_at_all(node)),
-        ):
+        for tensor in tensors_in(map(saved_tensors.peek_at_all, nodes_below(loss, _NODES))):
             storage = tensor.untyped_storage()
             if storage._cdata not in resident:  # a batch may be a view of a whole data set
                 saved[storage._cdata] = min(storage.nbytes(), tensor.nbytes)
-        sizes = list(saved.values())
         # The backward pass of the largest activation holds a gradient of that size beside it.
-        self._activations, self._input_bytes = sum(sizes) + max(sizes, default=0) - input_bytes, input_bytes
+        self._activations = sum(saved.values()) + max(saved.values(), default=0) - input_bytes
+        self._input_bytes = input_bytes
 
     def budget(self, trained_model: TrainedModel, input_bytes: int, gradients_were_held: bool) -> int:
         """Bytes that are free now, with no graph alive, and that the run itself fills at some point of a step."""
@@ -68,56 +64,38 @@ class MemoryBudget:
         return int(max(free, 0)) + self.spare
 
 
-def _storages(tensors: Iterable[torch.Tensor]) -> dict[int, int]:
-    dense = (tensor for tensor in tensors if has_storage(tensor))
-    return {storage._cdata: storage.nbytes() for storage in (tensor.untyped_storage() for tensor in dense)}
-
-
-def has_storage(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and torch._C._has_storage(value) and not value.is_meta
-
-
 class Meter:
     """Counts the live bytes that a replay has allocated, and refuses the operation that would pass the budget."""
 
     def __init__(self, budget: float) -> None:
-        self._budget, self._live = budget, 0
-        self._sizes: dict[int, int] = {}
-
-    def owns(self, tensor: torch.Tensor) -> bool:
-        return tensor.untyped_storage()._cdata in self._sizes
+        self._free = budget
+        self.storages: dict[int, weakref.ref[Any]] = {}
 
     def admit(self, op: torch._ops.OpOverload, args: Any, kwargs: Any, given: list[Any]) -> None:
-        free, name = self._budget - self._live, op.overloadpacket.__name__
-        if op.is_view or "view" in name or op._schema.is_mutable or _at_most(name, given) <= free:
+        if _at_most(op.overloadpacket.__name__, given) <= self._free:
             return
         try:
-            meta_args, meta_kwargs = tree_map_only(torch.Tensor, _without_data, (args, kwargs))
-            if "device" in meta_kwargs:
-                meta_kwargs["device"] = "meta"
-            made = [
-                leaf for leaf in tree_leaves(op(*meta_args, **meta_kwargs)) if isinstance(leaf, torch.Tensor)
-            ]
+            args, kwargs = tree_map_only(torch.Tensor, _without_data, (args, kwargs))
+            made = op(*args, **kwargs | ({"device": "meta"} if "device" in kwargs else {}))
         except Exception:  # its size depends on the values, so it is counted once it is made
             return
-        if sum(tensor.nbytes for tensor in made) > free:
+        if sum(leaf.nbytes for leaf in tree_leaves(made) if isinstance(leaf, torch.Tensor)) > self._free:
             raise NoRoom
 
     def count(self, result: Any, given: list[Any]) -> None:
-        for tensor in result if isinstance(result, list | tuple) else (result,):
-            if not has_storage(tensor):
-                continue
+        for tensor in tensors_in([result]):
             storage = tensor.untyped_storage()
             key = storage._cdata
-            if key not in self._sizes and all(key != other.untyped_storage()._cdata for other in given):
-                self._sizes[key] = size = storage.nbytes()
-                self._live += size
-                weakref.finalize(storage, self._release, key).atexit = False
-        if self._live > self._budget:
+            if key not in self.storages and key not in [one.untyped_storage()._cdata for one in given]:
+                size = storage.nbytes()
+                self._free -= size
+                self.storages[key] = weakref.ref(storage, functools.partial(self._release, key, size))
+        if self._free < 0:
             raise NoRoom
 
-    def _release(self, key: int) -> None:
-        self._live -= self._sizes.pop(key)
+    def _release(self, key: int, size: int, _: object) -> None:
+        del self.storages[key]
+        self._free += size
 
 
 def _at_most(name: str, given: list[Any]) -> int:
@@ -127,7 +105,7 @@ def _at_most(name: str, given: list[Any]) -> int:
         return 8 * left.numel() // max(left.shape[-1], 1) * right.shape[-1]
     if name == "embedding":
         return 8 * given[1].numel() * given[0].shape[-1]
-    return 8 * sum(tensor.numel() for tensor in given)
+    return 8 * sum(map(torch.numel, given))
 
 
 def _without_data(tensor: torch.Tensor) -> Any:

@@ -1,19 +1,18 @@
 """Runs a batch again, watching every module, to find where its first NaN or infinity is made."""
 
 import math
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
-from trainwreck.recorder.batches.tensors import named_tensors
 from trainwreck.recorder.loop.forward_call import ForwardCall, Inputs
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.trained_model import plain_name, unwrap
 from trainwreck.recorder.probes import pieces
+from trainwreck.recorder.probes.float32 import results_in_float32
 from trainwreck.recorder.probes.memory import NoRoom
 from trainwreck.recorder.probes.replay import Sandbox, sandbox
 from trainwreck.recorder.process.guard import CannotSee
@@ -23,7 +22,6 @@ from trainwreck.run.records.gradients import NanOrigin
 MAX_PIECES = 48
 _OWNER = "trainwreck-module"
 _MODULE_NODES = 100_000
-_WIDENED_AT_ONCE = 8  # parts of a matrix product that overflowed
 # These make infinities on purpose, as masks, or leave memory as they found it.
 _FILLS = ("empty", "full", "fill", "scalar_tensor", "where", "resize", "new_")
 
@@ -43,31 +41,31 @@ class Search:
     """
 
     def __init__(self, run: RunState, budget: int, spoiled: list[Any] | None, scale: float) -> None:
-        self.origin: NanOrigin | None = None
         self.saw_everything = True
         self._run, self._budget, self._scale, self._backward = run, budget, scale, spoiled is not None
         # The gradient of a large weight would not fit, and the layers above it are reached without it.
         small = [weight for weight in spoiled or () if 4 * weight.nbytes <= budget]
         self._learning = set(map(id, small or spoiled or ()))
 
-    def trace(self, call: ForwardCall) -> None:
+    def origin_in(self, call: ForwardCall) -> NanOrigin | None:
         module = call.module()
         if call.inputs is None or module is None:
             self.saw_everything = False
-            return
+            return None
         waiting = [(share, True) for share in pieces.device_shares(module, call.inputs)]
         for _ in range(MAX_PIECES):
-            if self.origin or not waiting:
-                return
+            if not waiting:
+                break
             inputs, is_whole = waiting.pop(0)
             try:
-                self._trace(module, inputs, call.loss_output or "loss")
+                self._trace(unwrap(module)[0], inputs, call.loss_output or "loss")
             except _Found as found:
                 if is_whole or not _could_be_the_pieces_own(found.origin):
-                    self.origin = found.origin
+                    return found.origin
             except NoRoom:
                 waiting[:0] = [(smaller, False) for smaller in self._smaller(inputs)]
         self.saw_everything &= not waiting
+        return None
 
     def _smaller(self, inputs: Inputs) -> list[Inputs]:
         count, ids = pieces.row_count(inputs) or 0, pieces.ids_of(inputs)
@@ -78,12 +76,11 @@ class Search:
         self.saw_everything = False
         return [pieces.prefix(inputs, ids.shape[1] * 2 // 3)]
 
-    def _trace(self, module: torch.nn.Module, inputs: Inputs, loss_output: str) -> None:
-        model = unwrap(module)[0]
+    def _trace(self, model: torch.nn.Module, inputs: Inputs, loss_output: str) -> None:
         with sandbox(model, self._run, self._budget, self._learning, all_hooks=True) as box:
-            with torch.set_grad_enabled(self._backward), _ForwardTrace(model, not self._backward):
-                output = named_tensors(box.run(module, inputs)).get(loss_output)
-            if self._backward and output is not None and output.requires_grad and _is_finite(output):
+            with _ForwardTrace(not self._backward) as trace, box.hooking(trace.enter, trace.leave):
+                output = box.run(inputs).get(loss_output)
+            if self._backward and output is not None and output.requires_grad and is_finite(output):
                 _trace_backward(output, box, self._scale)
             elif self._backward:
                 self.saw_everything = False
@@ -91,24 +88,20 @@ class Search:
 
 def _could_be_the_pieces_own(origin: NanOrigin) -> bool:
     """A piece may have no label, and then its mean loss is 0/0."""
-    return (
-        origin.stage == "forward"
-        and str(origin.operation).startswith(("nll_loss", "div", "mean"))
-        and not origin.module
-    )
+    takes_a_mean = str(origin.operation).startswith(("nll_loss", "div", "mean"))
+    return origin.stage == "forward" and takes_a_mean and not origin.module
 
 
 def first_bad_input(call: ForwardCall) -> NanOrigin | None:
-    given = named_tensors([*call.inputs.args, call.inputs.kwargs]) if call.inputs else {}
-    for name, tensor in given.items():
-        if "mask" not in name and not _all_finite(_floats(tensor)):
+    for name, tensor in pieces.named(call.inputs).items() if call.inputs else ():
+        if "mask" not in name and not is_finite(tensor):
             return NanOrigin(stage="input", tensor=name)
     return None
 
 
 def first_bad_weight(named: list[tuple[str, Any]]) -> NanOrigin | None:
     for name, weight in named:
-        if _floats(weight) and not weight.is_meta and not _is_finite(weight):
+        if not weight.is_meta and not is_finite(weight):
             return NanOrigin(stage="update", tensor=name, dtype=_dtype_name(weight))
     return None
 
@@ -118,37 +111,23 @@ class _ForwardTrace(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, model: torch.nn.Module, searching: bool) -> None:
+    def __init__(self, searching: bool) -> None:
         """Unless `searching`, it only marks each autograd node with the module that made it."""
         super().__init__()
-        self._model, self._searching = model, searching
+        self._searching = searching
         self._stack: list[tuple[str, str, list[dict[str, Any]]]] = []  # name, class, operations that went bad
-        self._hooks = ExitStack()
 
-    def __enter__(self) -> "_ForwardTrace":
-        for name, module in self._model.named_modules():
-            if isinstance(module, torch.jit.ScriptModule):
-                continue
-            enter = partial(self._enter_module, plain_name(f"{name}.").rstrip("."))
-            self._hooks.callback(module.register_forward_pre_hook(enter, with_kwargs=True).remove)
-            self._hooks.callback(module.register_forward_hook(self._leave_module).remove)
-        return super().__enter__()
-
-    def __exit__(self, *error: Any) -> None:
-        self._hooks.close()
-        super().__exit__(*error)
-
-    def _enter_module(self, name: str, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+    def enter(self, name: str, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
         if self._stack:
             self._own(_floats((args, kwargs)))
-            if self._searching and args and not _all_finite(_floats(args[0])):
+            if self._searching and not is_finite(args[:1]):
                 self._blame()
-        self._stack.append((name, type(module).__name__, []))
+        self._stack.append((plain_name(f"{name}.").rstrip("."), type(module).__name__, []))
 
-    def _leave_module(self, module: torch.nn.Module, args: Any, output: Any) -> None:
+    def leave(self, name: str, module: torch.nn.Module, args: Any, output: Any) -> None:
         tensors = _floats(output)
         self._own(tensors)
-        if self._searching and not _all_finite(tensors[:1]):
+        if self._searching and not is_finite(tensors[:1]):
             if origin := first_bad_weight(list(module.named_parameters(self._stack[-1][0], recurse=False))):
                 raise _Found(origin)
             self._blame()
@@ -174,9 +153,9 @@ class _ForwardTrace(TorchDispatchMode):
         if not self._searching or not self._stack or op.is_view:
             return result
         name = op.overloadpacket.__name__
-        if not any(fill in name for fill in _FILLS) and not _all_finite(made := _floats(result)):
+        if not any(fill in name for fill in _FILLS) and not is_finite(made := _floats(result)):
             given = [tensor for tensor in _floats((args, kwargs)) if tensor is not made[0]]
-            if _all_finite(given):
+            if is_finite(given):
                 overflow = {} if op._schema.is_mutable else _overflow(op, args, kwargs, made[0])
                 self._stack[-1][2].append({"operation": name, "dtype": _dtype_name(made[0]), **overflow})
         return result
@@ -186,81 +165,48 @@ def _overflow(op: torch._ops.OpOverload, args: Any, kwargs: Any, result: Any) ->
     """The value that a 16-bit operation was trying to hold, if fp32 can."""
     if result.element_size() >= 4:
         return {}
-    if op.overloadpacket.__name__ in ("mm", "addmm"):  # a float32 copy of a whole weight may not fit
-        *bias, left, right = args
-        step = right.shape[1] // _WIDENED_AT_ONCE + 1
-        columns = [slice(start, start + step) for start in range(0, right.shape[1], step)]
-        parts = [
-            (*(one.expand_as(result)[:, part] for one in bias), left, right[:, part]) for part in columns
-        ]
-    else:
-        parts = [args]
-    peak, limit = 0.0, torch.finfo(result.dtype).max
-    for part in parts:
-        wide_args, wide_kwargs = tree_map_only(torch.Tensor, _widen, (part, kwargs))
-        if "dtype" in wide_kwargs:
-            wide_kwargs["dtype"] = torch.float32
-        peak = max(_peak(_floats(op(*wide_args, **wide_kwargs))[0]), peak)
-    return {"peak": peak, "limit": limit} if math.isfinite(peak) and peak > limit else {}
+    peaks = [_peak(_floats(part)[0]) for part in results_in_float32(op, args, kwargs)]
+    peak, limit = max(peaks), torch.finfo(result.dtype).max
+    return {"peak": peak, "limit": limit} if math.isfinite(sum(peaks)) and peak > limit else {}
 
 
-def _trace_backward(output: Any, box: Sandbox, scale: float) -> None:
+def _trace_backward(output: torch.Tensor, box: Sandbox, scale: float) -> None:
     was_given_finite: dict[int, bool] = {}
 
     def before(number: int, given: Any) -> None:
-        was_given_finite[number] = _all_finite(_floats(given))  # a fused kernel may write over them
+        was_given_finite[number] = is_finite(given)  # a fused kernel may write over them
 
-    def check(number: int, name: str, owner: tuple[str, str], made: Any, _: Any) -> None:
-        if was_given_finite.get(number) and not _all_finite(_floats(made)):
-            dtype = _dtype_name(next(tensor for tensor in _floats(made) if not _is_finite(tensor)))
+    def check(number: int, name: str, module: str, kind: str, made: Any, _: Any) -> None:
+        if was_given_finite.get(number) and (bad := [one for one in _floats(made) if not is_finite(one)]):
+            dtype = _dtype_name(bad[0])
             raise _Found(
-                NanOrigin(
-                    stage="backward", module=owner[0], module_class=owner[1], operation=name, dtype=dtype
-                )
+                NanOrigin(stage="backward", module=module, module_class=kind, operation=name, dtype=dtype)
             )
 
     for number, node in enumerate(nodes_below(output, _MODULE_NODES)):
         node.register_prehook(partial(before, number))
-        node.register_hook(partial(check, number, node.name(), node.metadata.get(_OWNER, ("", "the model"))))
-    for alias in box.aliases.values():
-        if alias.requires_grad:
-            alias.register_post_accumulate_grad_hook(lambda weight: setattr(weight, "grad", None))
+        node.register_hook(partial(check, number, node.name(), *node.metadata.get(_OWNER, ("", "the model"))))
     # The true gradient of a loss computed outside the model is gone. Any other meets the same 0/0 or 0 * inf.
-    box.backward(
-        output,
-        torch.randn_like(output).mul_(scale / output.numel())
-        if output.ndim
-        else torch.full_like(output, scale),
-    )
+    gradient = torch.randn_like(output) if output.ndim else torch.ones_like(output)
+    box.backward(output, gradient.mul_(scale / output.numel()))
 
 
 def _floats(value: Any) -> list[Any]:
     """Not a 4-bit weight, whose packed bits may be stored as bfloat16."""
-    tensors = (one for one in tree_leaves(value) if isinstance(one, torch.Tensor))
+    tensors = (one for one in tree_leaves(value) if isinstance(one, torch.Tensor) and not one.is_sparse)
     tensors = (one for one in tensors if getattr(one, "quant_state", None) is None)
-    return [
-        one for one in tensors if one.is_floating_point() and one.element_size() > 1 and not one.is_sparse
-    ]
+    return [one for one in tensors if one.is_floating_point() and one.element_size() > 1]
 
 
 def _peak(tensor: torch.Tensor) -> float:
     """The largest magnitude, or NaN. Unlike `isfinite`, it makes no tensor of the same size."""
-    if not tensor.numel():
-        return 0.0
-    low, high = (float(end) for end in torch.aminmax(tensor.detach()))
+    low, high = map(float, torch.aminmax(tensor.detach())) if tensor.numel() else (0.0, 0.0)
     return math.nan if math.isnan(low) or math.isnan(high) else max(-low, high)
 
 
-def _is_finite(tensor: torch.Tensor) -> bool:
-    return math.isfinite(_peak(tensor))
-
-
-def _all_finite(tensors: list[torch.Tensor]) -> bool:
-    return all(map(_is_finite, tensors))
-
-
-def _widen(tensor: torch.Tensor) -> Any:
-    return tensor.float() if tensor.is_floating_point() else tensor
+def is_finite(value: Any) -> bool:
+    """Of a tensor, or of all those in a container."""
+    return all(math.isfinite(_peak(tensor)) for tensor in _floats(value))
 
 
 def _dtype_name(tensor: torch.Tensor) -> str:

@@ -14,8 +14,8 @@ from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.loop.trained_model import TrainedModel, local
 from trainwreck.recorder.probes.nan_graph import extremes_of_the_targets, last_sound_module
-from trainwreck.recorder.probes.nan_trace import Search, first_bad_input, first_bad_weight
-from trainwreck.recorder.tensors.transfer import Fetched, to_host
+from trainwreck.recorder.probes.nan_trace import Search, first_bad_input, first_bad_weight, is_finite
+from trainwreck.recorder.tensors.transfer import Fetched
 from trainwreck.run.records.gradients import NanOrigin
 
 MAX_TRACES = 3
@@ -44,11 +44,11 @@ class NanWatch:
             self._extremes[call] = name, torch.aminmax(output.detach())
 
     def _had_finite_outputs(self, micro: MicroBatch) -> bool:
-        def is_finite(call: ForwardCall) -> bool:
+        def was_finite(call: ForwardCall) -> bool:
             name, extremes = self._extremes.get(call, ("", ()))
-            return name == call.loss_output and all(np.isfinite(to_host(end)) for end in extremes)
+            return name == call.loss_output and is_finite(list(extremes))
 
-        return bool(micro.calls) and all(map(is_finite, micro.calls))
+        return bool(micro.calls) and all(map(was_finite, micro.calls))
 
     def before_backward(self, micro: MicroBatch, loss: torch.Tensor, trained_model: TrainedModel) -> None:
         """The graph is gone after this. A loss that is on a GPU is not waited for."""
@@ -64,12 +64,9 @@ class NanWatch:
         return not self._already_bad and self._traces < MAX_TRACES
 
     def is_known_to_be_bad(self, step_state: StepState) -> bool:
-        bad_gradient = (
-            step_state.norms is not None and step_state.norms.arrived and _has_bad_gradient(step_state)
-        )
-        return self._wants_a_trace() and (
-            bad_gradient or any(map(_is_known_to_be_bad, step_state.micro_batches))
-        )
+        bad_gradient = step_state.norms and step_state.norms.arrived and _has_bad_gradient(step_state)
+        is_bad = bad_gradient or any(map(_is_known_to_be_bad, step_state.micro_batches))
+        return is_bad and self._wants_a_trace()
 
     def look(self, step_state: StepState) -> NanOrigin | None:
         """Before the update, while all that the script's modules depend on is as it was."""
@@ -78,52 +75,40 @@ class NanWatch:
             return None
         self._already_bad = True
         self._traces += 1
-        replayed = True
-        for micro in bad[:1] or step_state.micro_batches:
-            if origin := next(filter(None, map(first_bad_input, micro.calls)), None):
+        suspects, replayed = bad[:1] or step_state.micro_batches, True
+        spoiled = step_state.norms.non_finite() if step_state.norms and not bad else None
+        for micro in suspects:
+            origin = next(filter(None, map(first_bad_input, micro.calls)), None)
+            if origin is None:
+                found = self._run.guard("nan-trace", self._replay, micro, spoiled, step_state.scale)
+                origin, saw_everything = found or (None, False)
+                replayed &= saw_everything
+            if origin is not None:
                 return replace(origin, micro_batch=micro.index)
-            search = self._run.guard("nan-trace", self._replay, step_state, micro, not bad)
-            if search and search.origin:
-                return replace(search.origin, micro_batch=micro.index)
-            replayed &= bool(search and search.saw_everything)
-        is_sound = replayed or all(map(self._had_finite_outputs, bad[:1] or step_state.micro_batches))
-        origin = self._without_replay(step_state, bad, replayed, is_sound)
-        spoiled = any(not np.isfinite(extremes.value).all() for extremes in self._targets)
-        return replace(origin, in_targets=spoiled and is_sound)
+        is_sound = replayed or all(map(self._had_finite_outputs, suspects))  # the model itself
+        if spoiled is not None:
+            # Backward runs from the last layer to the first, and spoils all that it reaches after the fault.
+            origin = NanOrigin(stage="backward", tensor=spoiled[-1])
+        elif is_sound and _has_a_loss_of_the_scripts(bad[0]):
+            origin = NanOrigin(stage="loss", micro_batch=bad[0].index)
+        else:
+            origin = NanOrigin(stage="forward", micro_batch=bad[0].index, after=self._last_sound or None)
+        in_targets = is_sound and any(not np.isfinite(extremes.value).all() for extremes in self._targets)
+        return replace(origin, replayed=replayed, in_targets=in_targets)
 
-    def _replay(self, step_state: StepState, micro: MicroBatch, backward: bool) -> Search | None:
-        run = self._run
-        if run.trained_model is None or not run.options.may_probe or not micro.calls:
-            return None
-        spoiled = set(step_state.norms.non_finite()) if backward and step_state.norms else set()
+    def _replay(
+        self, micro: MicroBatch, spoiled: list[str] | None, scale: float
+    ) -> tuple[NanOrigin | None, bool]:
+        """The origin, and whether all of the batch was searched."""
+        run, trained_model = self._run, self._run.trained_model
+        if trained_model is None or not run.options.may_probe or not micro.calls:
+            return None, False
         weights = (
-            [weight for name, weight in run.trained_model.trainable() if name in spoiled]
-            if backward
-            else None
+            [weight for name, weight in trained_model.trainable() if name in spoiled] if spoiled else None
         )
-        budget = run.memory.budget(run.trained_model, micro.input_bytes, micro.gradients_were_held)
-        search = Search(run, budget, weights, step_state.scale)
-        for call in micro.calls:
-            search.trace(call)
-        return search
-
-    def _without_replay(
-        self, step_state: StepState, bad: list[MicroBatch], replayed: bool, is_sound: bool
-    ) -> NanOrigin:
-        """`is_sound`: the model is known to have given finite outputs."""
-        if bad:
-            micro = bad[0]
-            if (
-                is_sound
-                and not any(call.loss_output == "loss" for call in micro.calls)
-                and _sound_samples(micro)
-            ):
-                return NanOrigin(stage="loss", micro_batch=micro.index, replayed=replayed)
-            after = self._last_sound or None
-            return NanOrigin(stage="forward", micro_batch=micro.index, replayed=replayed, after=after)
-        assert step_state.norms is not None
-        # Backward runs from the last layer to the first, and spoils all that it reaches after the fault.
-        return NanOrigin(stage="backward", tensor=step_state.norms.non_finite()[-1], replayed=replayed)
+        budget = run.memory.budget(trained_model, micro.input_bytes, micro.gradients_were_held)
+        search = Search(run, budget, weights, scale)
+        return next(filter(None, map(search.origin_in, micro.calls)), None), search.saw_everything
 
     def after_update(
         self, step_state: StepState, trained_model: TrainedModel, checksum: float | None
@@ -138,20 +123,13 @@ class NanWatch:
 
 
 def _is_known_to_be_bad(micro: MicroBatch) -> bool:
-    return (
-        micro.scaled_loss is not None
-        and micro.scaled_loss.arrived
-        and not math.isfinite(float(micro.scaled_loss))
-    )
+    loss = micro.scaled_loss
+    return loss is not None and loss.arrived and not math.isfinite(float(loss))
 
 
 def _bad_passes(step_state: StepState) -> list[MicroBatch]:
     """A batch with nothing to supervise is 0/0, which needs no search."""
-    return [
-        micro
-        for micro in step_state.micro_batches
-        if not math.isfinite(micro.loss) and not micro.unsupervised
-    ]
+    return [one for one in step_state.micro_batches if not math.isfinite(one.loss) and not one.unsupervised]
 
 
 def _has_bad_gradient(step_state: StepState) -> bool:
@@ -160,5 +138,7 @@ def _has_bad_gradient(step_state: StepState) -> bool:
     return step_state.norms is not None and not math.isfinite(step_state.norms.total)
 
 
-def _sound_samples(micro: MicroBatch) -> bool:
-    return micro.samples is None or bool(np.isfinite(micro.samples.figures["loss"]).all())
+def _has_a_loss_of_the_scripts(micro: MicroBatch) -> bool:
+    """One that it computed itself, from samples whose own losses are sound."""
+    are_sound = micro.samples is None or bool(np.isfinite(micro.samples.figures["loss"]).all())
+    return are_sound and not any(call.loss_output == "loss" for call in micro.calls)

@@ -21,16 +21,12 @@ class TokenRowsObserver(TargetsObserver):
     """Writes `OutputRows` once, for a model that predicts tokens."""
 
     part = "output-rows"
-
-    def __init__(self, run: Any) -> None:
-        super().__init__(run)
-        self._done = False
+    _done = False
 
     def study(self, fed: TokenTargets) -> None:
-        model = unwrap(fed.call.module())[0]
         if self._done or not fed.generative or not fed.counted.any():
             return
-        self._done = True
+        self._done, model = True, unwrap(fed.call.module())[0]
         head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
         if head is None:
             raise CannotSee("the model does not say which layer is its output head")

@@ -1,35 +1,41 @@
 """Runs a forward call again so that the run cannot tell.
 
 By default only stock code runs (`stock.py`), on stand-ins for the model's attributes (`stand_ins.py`), and it may
-write only to memory that it allocated itself. With `anything` the user's own code runs too, whatever it changes.
+write only to memory that it allocated itself. With `--probes` the user's own code runs too, whatever it changes.
 """
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import torch
+from torch.nn import Module
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
+from trainwreck.recorder.batches.tensors import named_tensors
 from trainwreck.recorder.loop.forward_call import Inputs
 from trainwreck.recorder.loop.run_state import RunState
-from trainwreck.recorder.loop.trained_model import is_sharded, spans_ranks, unwrap
+from trainwreck.recorder.loop.trained_model import is_sharded, spans_ranks
+from trainwreck.recorder.probes import operations, pieces
 from trainwreck.recorder.probes.generators import undisturbed_generators
-from trainwreck.recorder.probes.memory import Meter, NoRoom, has_storage
+from trainwreck.recorder.probes.memory import Meter, NoRoom
 from trainwreck.recorder.probes.stand_ins import StandIns
-from trainwreck.recorder.probes.stock import HOOKS, HeldBack, is_a_librarys, require_stock, run_stock_code
+from trainwreck.recorder.probes.stock import HeldBack, require_stock, run_stock_code
 from trainwreck.recorder.process import forward_hook, libraries
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.tensors import saved_tensors
 from trainwreck.run.measurements.probes import OwnCodeProbed
 
 T = TypeVar("T")
-HALF = (torch.float16, torch.bfloat16)
-PROBES_ARE_OFF = CannotSee("the recorder's probes were switched off", "Leave out --no-probes.")
 # After an error of the device, every later call fails too, so it must not pass for a limit of the model.
 _NOT_THE_MODELS = (CannotSee, torch.OutOfMemoryError, getattr(torch, "AcceleratorError", CannotSee))
+
+
+class ProbesAreOff(CannotSee):
+    def __init__(self) -> None:
+        super().__init__("the recorder's probes were switched off", "Leave out --no-probes.")
 
 
 class ModelRaised(CannotSee):
@@ -44,78 +50,61 @@ class Sandbox(TorchDispatchMode):
     is_a_probe = True  # what a library warns of meanwhile is not about the run
 
     def __init__(
-        self, stand_ins: StandIns, generators: list[torch.Generator], budget: float, anything: bool
+        self, model: Module, stand_ins: StandIns, generators: list[Any], budget: float, anything: bool
     ) -> None:
         super().__init__()
-        self.aliases = stand_ins.aliases
+        self.model = model
+        self.learners = {real: alias for real, alias in stand_ins.aliases.items() if alias.requires_grad}
         self.dropped_out = False  # some operation has applied dropout
         self.rounded = False  # some operation was given half precision
         self._stand_ins, self._generators, self._anything = stand_ins, generators, anything
-        self._meter = Meter(budget)
-        self._own_weights = set(map(id, self.aliases.values()))
-        self._learns = any(alias.requires_grad for alias in self.aliases.values())
+        self._meter, self._own_weights = Meter(budget), set(map(id, stand_ins.aliases.values()))
 
     def __torch_dispatch__(
         self, op: torch._ops.OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if not hasattr(op, "overloadpacket"):
-            raise CannotSee(
-                f"the model uses {op.name()}, which needs far more memory when it is not compiled"
-            )
-        if "c10d" in op.namespace:  # one rank replays alone, and would wait for the others for ever
-            raise CannotSee(
-                "the model talks to other ranks in its forward pass, so one rank cannot run it again"
-            )
+        kwargs, schema = kwargs or {}, operations.schema_of(op)
         values = [*args, *kwargs.values()]
-        values += [item for value in values if type(value) in (list, tuple) for item in value]
-        given = [value for value in values if has_storage(value)]
-        self.dropped_out |= _is_dropout(op, args, kwargs)
-        self.rounded |= any(tensor.dtype in HALF for tensor in given)
-        if not self._anything and any(type(value) is torch.Generator for value in values):
+        given = operations.tensors_in(args[:1] if op.is_view else values)
+        for tensor in given:
+            self.rounded |= tensor.dtype in operations.HALF
+            is_trained = self.learners and type(tensor) is torch.nn.Parameter and tensor.requires_grad
+            if is_trained and id(tensor) not in self._own_weights:  # backward would add to its gradient
+                raise CannotSee("the model trains a weight that is not among its parameters")
+        self.dropped_out |= schema.drops_out(args, kwargs)
+        if not self._anything and torch.Generator in map(type, values):
             raise HeldBack("a model that draws from a generator of its own")
-        if self._learns and any(map(self._is_a_real_weight, given)):
-            raise CannotSee("the model trains a weight that is not among its parameters")
-        for tensor in _written(op, args, kwargs):
-            self._admit_a_write(tensor)
-        self._meter.admit(op, args, kwargs, given)
+        for tensor in schema.written(args, kwargs):
+            self._admit_a_write(tensor.untyped_storage()._cdata)
+        if not (schema.is_view or schema.is_mutable):
+            self._meter.admit(op, args, kwargs, given)
         result = op(*args, **kwargs)
-        self._meter.count(result, [] if op is torch.ops.aten.lift_fresh.default else given)
+        self._meter.count(result, [] if schema.name == "lift_fresh" else given)
         return result
 
-    def _is_a_real_weight(self, tensor: torch.Tensor) -> bool:
-        """A backward pass would add to its gradient."""
-        return (
-            type(tensor) is torch.nn.Parameter
-            and tensor.requires_grad
-            and id(tensor) not in self._own_weights
-        )
-
-    def _admit_a_write(self, tensor: torch.Tensor) -> None:
-        storage = tensor.untyped_storage()._cdata
-        if self._meter.owns(tensor) or storage in self._stand_ins.copies:
+    def _admit_a_write(self, storage: int) -> None:
+        if storage in self._meter.storages or storage in self._stand_ins.copies:
             return
         if storage in self._stand_ins.shared:
             raise CannotSee("the model's forward pass changes its own weights, buffers or inputs")
         if not self._anything:  # such as the scratch buffer into which Unsloth dequantizes
             raise HeldBack("a forward pass that writes to a tensor outside the model")
 
-    def run(self, module: torch.nn.Module, inputs: Inputs) -> Any:
-        """The forward pass, with the dropout and autocast that it had."""
+    def run(self, inputs: Inputs) -> dict[str, torch.Tensor]:
+        """The outputs of the forward pass, with the dropout and autocast that it had."""
         for generator, state in zip(self._generators, inputs.random_states, strict=False):
             generator.set_state(state)
-        args, kwargs = tree_map_only(torch.Tensor, self._alias_of_input, (inputs.args, inputs.kwargs))
-        model, enabled = unwrap(module)[0], inputs.autocast is not None
+        inputs = pieces.mapped(inputs, lambda tensor: self._stand_ins.share(tensor.detach()))
+        enabled = inputs.autocast is not None
         with torch.autocast(inputs.device_type, inputs.autocast, enabled=enabled, cache_enabled=False):
-            return self._guarded(lambda: model(*args, **kwargs))
+            return named_tensors(self._guarded(lambda: self.model(*inputs.args, **inputs.kwargs)))
 
     def backward(self, output: torch.Tensor, gradient: torch.Tensor) -> None:
-        self._guarded(lambda: output.backward(gradient))
-
-    def _alias_of_input(self, tensor: torch.Tensor) -> torch.Tensor:
-        if has_storage(tensor):
-            self._stand_ins.shared.add(tensor.untyped_storage()._cdata)
-        return tensor.detach()
+        """A weight's gradient is freed as soon as the hooks on its alias in `learners` have seen it."""
+        with ExitStack() as hooks:
+            for alias in self.learners.values():
+                hooks.enter_context(alias.register_post_accumulate_grad_hook(_free_gradient))
+            self._guarded(lambda: output.backward(gradient))
 
     def _guarded(self, work: Callable[[], T]) -> T:
         try:
@@ -125,20 +114,43 @@ class Sandbox(TorchDispatchMode):
         except Exception as error:  # the script's own code, which may not take a piece of a batch
             raise ModelRaised(error) from None
 
+    def eval(self) -> None:
+        for layer in self.model.modules():
+            layer.training = False
+        torch.backends.mha.set_fastpath_enabled(False)  # it makes nested tensors, and warns of them
+
+    @contextmanager
+    def hooking(
+        self, before: Callable[..., None] | None, after: Callable[..., None] | None
+    ) -> Iterator[None]:
+        """A forward pre-hook that takes kwargs, and a forward hook, on each module. Both get its name first."""
+        with ExitStack() as hooks:
+            for name, layer in self.model.named_modules():
+                if before and not isinstance(layer, torch.jit.ScriptModule):
+                    hook = functools.partial(before, name)
+                    hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
+                if after and not isinstance(layer, torch.jit.ScriptModule):
+                    hooks.enter_context(layer.register_forward_hook(functools.partial(after, name)))
+            yield
+
+
+def _free_gradient(weight: torch.Tensor) -> None:
+    weight.grad = None
+
 
 @contextmanager
 def sandbox(
-    model: torch.nn.Module,
+    model: Module,
     run: RunState,
     budget: float = math.inf,
     learning: Collection[int] = (),
     all_hooks: bool = False,
 ) -> Iterator[Sandbox]:
-    """The weights whose `id` is in `learning` take gradients. NoRoom is raised past `budget` bytes.
+    """Only the weights whose `id` is in `learning` take gradients. NoRoom is raised past `budget` bytes.
 
     The script's own hooks may count calls or gather statistics, so they run only with `all_hooks`.
     """
-    modules, stand_ins = list(model.modules()), StandIns(learning)
+    modules = list(model.modules())
     _refuse_what_cannot_be_hidden(modules)
     with ExitStack() as restore:
         forward_hook.step_aside()
@@ -152,19 +164,19 @@ def sandbox(
                 run.done_once.add(OwnCodeProbed)
                 run.note(OwnCodeProbed())
         generators = restore.enter_context(undisturbed_generators())
-        restore.enter_context(torch.enable_grad())
+        restore.enter_context(torch.set_grad_enabled(bool(learning)))
         restore.enter_context(torch.compiler.set_stance("force_eager"))
-        restore.enter_context(stand_ins.in_place_of(modules, all_hooks))
+        restore.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        stand_ins = StandIns(modules, learning, all_hooks, restore)
         try:
-            with Sandbox(stand_ins, generators, budget, anything=bool(run.options.probes)) as box:
+            with Sandbox(model, stand_ins, generators, budget, anything=bool(run.options.probes)) as box:
                 yield box
         except torch.OutOfMemoryError:
             raise NoRoom from None
 
 
-def _refuse_what_cannot_be_hidden(modules: list[torch.nn.Module]) -> None:
-    weights = [weight for module in modules for weight in module._parameters.values() if weight is not None]
-    if any(map(is_sharded, weights)) or any(map(spans_ranks, modules)):
+def _refuse_what_cannot_be_hidden(modules: list[Module]) -> None:
+    if any(map(is_sharded, modules[0].parameters())) or any(map(spans_ranks, modules)):
         raise CannotSee(
             "the model is sharded or holds a distributed wrapper, so one rank cannot run it again"
         )
@@ -174,51 +186,3 @@ def _refuse_what_cannot_be_hidden(modules: list[torch.nn.Module]) -> None:
         raise CannotSee("activations are being offloaded, and a second forward pass would disturb that")
     if why := libraries.ask("why_not_to_replay", modules[0]):
         raise CannotSee(why)
-
-
-def script_has_hooks(model: torch.nn.Module, kinds: Collection[str] = HOOKS) -> bool:
-    """Of those that `sandbox` leaves out."""
-    hooks = (hook for part in model.modules() for kind in kinds for hook in vars(part)[kind].values())
-    return not all(map(is_a_librarys, hooks))
-
-
-def written_by(op: torch._ops.OpOverload) -> set[str]:
-    """The names of the arguments that an operation's schema says it writes to."""
-    return {one.name for one in op._schema.arguments if one.alias_info and one.alias_info.is_write}
-
-
-def by_name(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> dict[str, Any]:
-    return dict(zip((one.name for one in op._schema.arguments), args, strict=False)) | kwargs
-
-
-def _written(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> list[torch.Tensor]:
-    if op.overloadpacket.__name__.endswith("batch_norm") and by_name(op, args, kwargs).get("training"):
-        names = {"running_mean", "running_var"}  # which its schema does not tell
-    elif op._schema.is_mutable and torch.Tag.inplace_view not in op.tags:
-        names = written_by(op)
-    else:
-        return []
-    values = [value for name, value in by_name(op, args, kwargs).items() if name in names]
-    values += [item for value in values if isinstance(value, list | tuple) for item in value]
-    return list(filter(has_storage, values))
-
-
-def _is_dropout(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> bool:
-    """On a CPU, and inside attention there, dropout fills its mask with `bernoulli_`."""
-    name = op.overloadpacket.__name__
-    if "scaled_dot_product" in name:
-        return bool(by_name(op, args, kwargs).get("dropout_p"))
-    return name == "bernoulli_" or (name == "native_dropout" and args[2] is not False)
-
-
-@contextmanager
-def in_eval_mode(model: torch.nn.Module) -> Iterator[None]:
-    """Inside a sandbox, which puts the modes back."""
-    for layer in model.modules():
-        layer.training = False
-    was_fast = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)  # it makes nested tensors, and warns of them
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_fast)

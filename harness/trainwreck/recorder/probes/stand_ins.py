@@ -5,14 +5,14 @@ leaves none. Other code can keep state anywhere, and nothing here looks for it.
 """
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch.nn import Module, Parameter
 
-from trainwreck.recorder.probes.memory import has_storage
+from trainwreck.recorder.probes.operations import tensors_in
 from trainwreck.recorder.probes.stock import HOOKS, is_a_librarys
 
 _COPIED_ELEMENTS = 2**13  # enough for running statistics; larger buffers are mostly tables and masks
@@ -20,30 +20,30 @@ _HELPER_DEPTH = 2  # a config, and the configs in it
 
 
 class StandIns:
-    def __init__(self, learning: Collection[int]) -> None:
-        """The weights whose `id` is in `learning` take gradients."""
+    def __init__(
+        self, modules: list[Module], learning: Collection[int], with_script_hooks: bool, restore: ExitStack
+    ) -> None:
+        """The weights whose `id` is in `learning` take gradients. Closing `restore` gives the real attributes back."""
         self.aliases: dict[int, torch.Tensor] = {}  # by the `id` of the real weight
         self.copies: set[int] = set()  # storages that may be written to
-        self.shared: set[int] = set()  # storages of the real model
-        self._learning = learning
-        self._swapped: dict[int, object] = {}
-        self._restore = ExitStack()
+        self.shared: set[int] = set()  # storages of the real model and its inputs
+        self._learning, self._restore = learning, restore
+        self._swapped: set[int] = set()
+        for module in modules:
+            attributes = self._swap(module, _HELPER_DEPTH)
+            weights, buffers = attributes["_parameters"].items(), attributes["_buffers"].items()
+            attributes["_parameters"] = {name: self._alias(weight) for name, weight in weights}
+            attributes["_buffers"] = {name: self._for(buffer, 0) for name, buffer in buffers}
+            for kind in () if with_script_hooks else HOOKS:
+                hooks = attributes[kind].items()
+                attributes[kind] = OrderedDict((key, hook) for key, hook in hooks if is_a_librarys(hook))
 
-    @contextmanager
-    def in_place_of(self, modules: list[Module], with_script_hooks: bool) -> Iterator[None]:
-        with self._restore:
-            for module in modules:
-                attributes = self._swap(module, _HELPER_DEPTH)
-                weights, buffers = attributes["_parameters"].items(), attributes["_buffers"].items()
-                attributes["_parameters"] = {name: self._alias(weight) for name, weight in weights}
-                attributes["_buffers"] = {name: self._for(buffer, 0) for name, buffer in buffers}
-                for kind in () if with_script_hooks else HOOKS:
-                    hooks = attributes[kind].items()
-                    attributes[kind] = OrderedDict((key, hook) for key, hook in hooks if is_a_librarys(hook))
-            yield
+    def share(self, tensor: torch.Tensor) -> torch.Tensor:
+        self.shared.update(one.untyped_storage()._cdata for one in tensors_in([tensor]))
+        return tensor
 
     def _swap(self, owner: object, depth: int) -> dict[str, Any]:
-        self._swapped[id(owner)] = owner
+        self._swapped.add(id(owner))
         real = vars(owner)
         attributes = {name: self._for(value, depth) for name, value in real.items()}
         self._restore.callback(object.__setattr__, owner, "__dict__", real)
@@ -54,10 +54,11 @@ class StandIns:
         kind = type(value)
         if kind in (list, dict, set, OrderedDict):
             return value.copy()
-        if kind is torch.Tensor and has_storage(value):
-            is_small = value.numel() <= _COPIED_ELEMENTS
-            value = value.data.clone() if is_small else value.data
-            (self.copies if is_small else self.shared).add(value.untyped_storage()._cdata)
+        if kind is torch.Tensor and tensors_in([value]):
+            if value.numel() > _COPIED_ELEMENTS:
+                return self.share(value.data)
+            value = value.data.clone()
+            self.copies.add(value.untyped_storage()._cdata)
         elif depth and _is_a_helper(value) and id(value) not in self._swapped:
             self._swap(value, depth - 1)
         return value
@@ -67,14 +68,12 @@ class StandIns:
         if weight is None or id(weight) in self.aliases:
             return self.aliases.get(id(weight))
         learns = id(weight) in self._learning
-        if has_storage(weight):
-            self.shared.add(weight.untyped_storage()._cdata)
         if type(weight) is Parameter or not issubclass(type(weight), Parameter):
             alias = Parameter(weight.data, learns) if isinstance(weight, Parameter) else weight.detach()
         else:  # bitsandbytes repacks its weights, and keeps their scales on them
             alias = torch.Tensor._make_subclass(type(weight), weight.data, learns)
             vars(alias).update({name: self._for(one, _HELPER_DEPTH) for name, one in vars(weight).items()})
-        self.aliases[id(weight)] = alias
+        self.aliases[id(weight)] = self.share(alias)
         return alias
 
 

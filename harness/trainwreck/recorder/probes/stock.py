@@ -9,7 +9,7 @@ import gc
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import FrameType
 from typing import TypeVar
 
@@ -67,6 +67,12 @@ def is_a_librarys(code: object) -> bool:
 
 def _is_within(code: object, packages: tuple[str, ...]) -> bool:
     return f"{home_of(code)}.".startswith(tuple(f"{package}." for package in packages))
+
+
+def script_has_hooks(model: torch.nn.Module, kinds: Collection[str] = HOOKS) -> bool:
+    """Which a probe leaves out."""
+    hooks = (hook for part in model.modules() for kind in kinds for hook in vars(part)[kind].values())
+    return not all(map(is_a_librarys, hooks))
 
 
 def require_stock(modules: list[torch.nn.Module], with_script_hooks: bool) -> None:

@@ -13,8 +13,8 @@ from trainwreck.recorder.batches.tensors import named_tensors
 from trainwreck.recorder.loop.forward_call import capture_inputs
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.trained_model import is_compiled, traits_of
-from trainwreck.recorder.probes.precision import distance, excerpt
-from trainwreck.recorder.probes.replay import PROBES_ARE_OFF, in_eval_mode, sandbox
+from trainwreck.recorder.probes.base import distance, excerpt
+from trainwreck.recorder.probes.replay import ProbesAreOff, sandbox
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.tensors.transfer import Fetched, fetch
 from trainwreck.run.measurements.agreement import GenerationCache
@@ -47,7 +47,7 @@ class CacheProbe:
         if not is_plain or not traits_of(model).causal or (PART, model.training) in run.done_once:
             return None
         if not run.options.may_probe:
-            raise PROBES_ARE_OFF
+            raise ProbesAreOff
         if is_compiled(model) or setting("cache_implementation") not in (None, "dynamic"):
             raise CannotSee("`generate` may compile the model, and so its calls are not followed")
         run.done_once.add((PART, model.training))
@@ -82,12 +82,13 @@ class CacheProbe:
             return
         can_keep = "logits_to_keep" in inspect.signature(model.forward).parameters
         budget = run.memory.budget(run.trained_model, sys.maxsize, False)
-        with sandbox(model, run, budget) as box, torch.no_grad(), in_eval_mode(model):
+        with sandbox(model, run, budget) as box:
+            box.eval()
             ids = torch.tensor(text[None, start:], device=model.device)
             kwargs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
             inputs = capture_inputs((), kwargs | ({"logits_to_keep": len(fed)} if can_keep else {}))
             assert inputs is not None
-            fresh = named_tensors(box.run(model, inputs))["logits"][0, -len(fed) :]
+            fresh = box.run(inputs)["logits"][0, -len(fed) :]
             errors = [
                 distance(live.value, excerpt(one).value)
                 for (_, live), one in zip(self._calls, fresh, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 from trainwreck.recorder.integrations.trl.driver import TrlDriver
 from trainwreck.recorder.integrations.trl.source import Source
 from trainwreck.recorder.probes.generators import undisturbed_generators
-from trainwreck.recorder.probes.replay import PROBES_ARE_OFF
+from trainwreck.recorder.probes.replay import ProbesAreOff
 from trainwreck.recorder.probes.stock import HeldBack
 from trainwreck.recorder.process.options import Options
 from trainwreck.recorder.records.base import Observer
@@ -33,7 +33,7 @@ def _compare(source: Source, prepared: Any, tokenizer: Any, options: Options) ->
     if "input_ids" not in source.dataset.column_names:
         return Formatter(pretokenized=False, rows=0, without_format=0)
     if not options.probes:
-        raise HeldBack("your formatting_func") if options.may_probe else PROBES_ARE_OFF
+        raise HeldBack("your formatting_func") if options.may_probe else ProbesAreOff
     rows = source.dataset.select(range(min(ROWS, len(source.dataset)))).with_format(None)
     with undisturbed_generators():
         formatted = _format(source.formatter, rows)
