@@ -1,7 +1,7 @@
 """What a detector is, what it is given, and what it reports."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from importlib import import_module
 from typing import Any, Literal, NoReturn, get_args
@@ -31,6 +31,11 @@ Family = Literal[
     "evaluation",
 ]
 Needs = tuple[type[Record], ...]
+
+# Remedies that many detectors give.
+PLAIN_RUN = "Record a few steps on one device, with the probes on, and no sharding, compiling or fused loss."
+PLAIN_LOSS = "Compute the loss with torch's cross_entropy or the model's own, and not a fused kernel."
+TWO_STEPS = "Let the run take two steps."
 
 _ATTRIBUTES: dict[type[Record], str] = {Settings: "settings", Log: "logged", KeptBatch: "batches"}
 
@@ -128,6 +133,11 @@ class Fault:
 
 def lines(*sentences: str | None) -> str:
     return "\n".join(filter(None, sentences))
+
+
+def gravest(faults: Iterable[Fault | None]) -> Fault | None:
+    """The first alarm, or else the first note."""
+    return min(filter(None, faults), key=lambda fault: fault.severity == "note", default=None)
 
 
 Check = Callable[[RunView], Fault | None]

@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 
-from trainwreck.detectors.base import Detector, Fault, Location
+from trainwreck.detectors.base import Detector, Fault, Location, lines
+from trainwreck.detectors.wording import shortened
 from trainwreck.run.measurements.agreement import ReplacedMethods, Replacement
 from trainwreck.run.measurements.context import LibraryWarning, Place
 from trainwreck.run.model import Run
@@ -14,31 +15,30 @@ _OTHER_NAMES = {"learning_rate": ("lr",), "dtype": ("torch_dtype",), "max_length
 
 
 def in_context(fault: Fault, detector: Detector, run: Run) -> Fault:
-    fault = _with_a_replacement(fault, detector, run)
-    location = fault.location or _location(fault, (fault.at or detector.at).split(","), run)
-    said = [
-        warning
-        for warning in (run.events_of(LibraryWarning) if detector.warned else ())
-        if re.search(detector.warned or "", warning.message)
-    ]
+    if detector.replaced:
+        fault = _with_a_replacement(fault, detector.replaced, run)
+    if detector.warned:
+        fault = _with_a_warning(fault, detector.warned, run)
+    roles = (fault.at or detector.at).split(",")
+    return replace(fault, location=fault.location or _location(fault, roles, run))
+
+
+def _with_a_warning(fault: Fault, pattern: str, run: Run) -> Fault:
+    said = [warning for warning in run.events_of(LibraryWarning) if re.search(pattern, warning.message)]
     if not said:
-        return replace(fault, location=location)
-    text = said[0].message
-    quote = f"{said[0].library} warned: {text[:MAX_QUOTED]}{'...' if len(text) > MAX_QUOTED else ''}"
+        return fault
+    quote = f"{said[0].library} warned: {shortened(said[0].message, MAX_QUOTED)}"
     evidence = {**fault.evidence, "library_warnings": list(dict.fromkeys(one.message for one in said))}
-    return replace(fault, location=location, message=f"{fault.message}\n{quote}", evidence=evidence)
+    return replace(fault, message=lines(fault.message, quote), evidence=evidence)
 
 
-def _with_a_replacement(fault: Fault, detector: Detector, run: Run) -> Fault:
-    for event in run.events_of(ReplacedMethods)[:1] if detector.replaced else ():
+def _with_a_replacement(fault: Fault, pattern: str, run: Run) -> Fault:
+    for event in run.events_of(ReplacedMethods)[:1]:
         for one in event.found:
-            if re.search(detector.replaced or "", one.name.rpartition(".")[2]):
-                said = (
-                    f"{one.name} has been replaced by {one.by or 'your own code'}. Try the run without that."
-                )
-                return replace(
-                    fault, message=f"{fault.message}\n{said}", location=fault.location or replaced_at(one)
-                )
+            if re.search(pattern, one.name.rpartition(".")[2]):
+                said = f"{one.name} has been replaced by {one.by or 'your own code'}."
+                message = f"{fault.message}\n{said} Try the run without that."
+                return replace(fault, message=message, location=fault.location or replaced_at(one))
     return fault
 
 

@@ -83,41 +83,41 @@ def judge(run: Run, index: int = 0, detectors: Sequence[Detector] = DETECTORS) -
                 passed.append(detector.name)
             else:
                 faults_found[detector] = in_context(fault, detector, run)
-    cleared = [*passed, *(name for name, lack in lacks.items() if isinstance(lack, NotApplicable))]
-    for detector, fault in as_one_story(faults_found, cleared).items():
+    not_applicable = frozenset(name for name, lack in lacks.items() if isinstance(lack, NotApplicable))
+    for detector, fault in as_one_story(faults_found, {*passed, *not_applicable}, run).items():
         fields = {name: value for name, value in vars(fault).items() if name != "at"}
         fields["family"] = fault.family or detector.family
         findings.append(Finding(detector.name, detector.kind, run=index, **fields))
     lacks |= {f"recorder:{part}": blind_spot(run, part) for part in run.blind_spots}
-    unrecorded = any(rank.ending.how == "unrecorded" for rank in run.ranks)
-    failed_later = any(rank.ending.status for rank in run.ranks if rank.ending.how == "finished")
-    lacks_weights = run.saved is not None and run.saved.may_be_logs_alone
-    whole = not (
-        lacks_weights or faults or unrecorded or failed_later or run.damaged or UNFOLLOWED in run.blind_spots
-    )
-    verdict: Verdict = "clean" if passed and whole and (run.last_step or not run.ranks) else "undecided"
-    if _shows_too_little(run):
-        verdict = "undecided"
+    whole = not faults and _is_whole(run)
+    verdict: Verdict = "clean" if passed and whole and _shows_enough(run) else "undecided"
     return Judgement(
         findings=in_reading_order(findings),
         passed=tuple(passed),
         not_checked={name: str(lack) for name, lack in lacks.items()},
         verdict="findings" if any(finding.is_alarm for finding in findings) else verdict,
-        not_applicable=frozenset(name for name, lack in lacks.items() if isinstance(lack, NotApplicable)),
+        not_applicable=not_applicable,
         remedies={name: lack.remedy for name, lack in lacks.items() if lack.remedy},
         faults=tuple(faults),
         whole=whole,
     )
 
 
-def _shows_too_little(run: Run) -> bool:
-    """A saved model without its weights, or a log of little but a learning rate."""
+def _is_whole(run: Run) -> bool:
+    endings = [rank.ending for rank in run.ranks]
+    unrecorded = any(ending.how == "unrecorded" for ending in endings)
+    failed_later = any(ending.status for ending in endings if ending.how == "finished")
+    lacks_weights = run.saved is not None and run.saved.may_be_logs_alone
+    return not (lacks_weights or unrecorded or failed_later or run.damaged or UNFOLLOWED in run.blind_spots)
+
+
+def _shows_enough(run: Run) -> bool:
+    """A saved model needs its weights, a recording a step, and a log more than a learning rate."""
     if run.saved:
-        return not run.saved.tensors
-    measured = max(
-        (len(curve) for name, curve in run.curves.items() if "loss" in name or name == "reward"), default=0
-    )
-    return not run.ranks and measured < 2
+        return bool(run.saved.tensors)
+    if run.ranks:
+        return bool(run.last_step)
+    return any(len(curve) >= 2 for name, curve in run.curves.items() if "loss" in name or name == "reward")
 
 
 def overall_verdict(judgements: Sequence[Judgement]) -> Verdict:

@@ -1,7 +1,6 @@
 """Reads the recorder's probes of what a position can attend to."""
 
-from trainwreck.detectors.base import NotChecked, RunView
-from trainwreck.detectors.needs import PLAIN_RUN
+from trainwreck.detectors.base import PLAIN_RUN, NotChecked, RunView
 from trainwreck.run.measurements.probes import AttentionLeak
 
 # Tokens that go to other experts, or that change a quantizer's scale, move every output by some rounding.

@@ -1,16 +1,14 @@
 """Holds each detector to what it declares, so that "passed" means that it looked at sound evidence."""
 
-from trainwreck.detectors.base import Detector, Fault, NotApplicable, NotChecked
+from trainwreck.detectors.base import PLAIN_RUN, Detector, Fault, Needs, NotApplicable, NotChecked
 from trainwreck.detectors.wording import sentence
 from trainwreck.run.model import RECORD_AGAIN, UNKNOWN_KIND, Run
 from trainwreck.run.records.base import Record
 from trainwreck.run.records.progress import Begin, Log, Step
 from trainwreck.run.samples import DamagedBatch
 
-NEEDS_RECORDING = "It needs a recording: trainwreck watch train.py"
 DAMAGED = "Its evidence in the recording is damaged."
 REPORT_IT = "This is a bug in trainwreck, and not in your run. Please report it."
-PLAIN_RUN = "Record a few steps on one device, with the probes on, and no sharding, compiling or fused loss."
 FOLLOW_IT = "Update the weights with a torch.optim optimizer, or report this training loop to us."
 UNFOLLOWED = "steps"  # the blind spot of a run that the recorder could not follow
 # A curve with a few gaps can still show a fault. With more, the gaps could make one.
@@ -20,8 +18,8 @@ BEARABLE_GAPS = 0.01
 def apply(detector: Detector, run: Run) -> Fault | None:
     """The detector's fault, or None for a pass. Raises NotChecked or NotApplicable."""
     if (detector.kind == "cause" or detector.needs_recording) and not run.ranks and not run.saved:
-        raise NotChecked(NEEDS_RECORDING)
-    needs: tuple[type[Record], ...] = (Begin, *detector.needs)
+        raise NotChecked("It needs a recording: trainwreck watch train.py")
+    needs: Needs = (Begin, *detector.needs)
     sources = [source for kind in needs if (source := kind.derived_from)]
     needs += (*sources, *(record for kind in needs if (record := kind.stored_in)))
     damaged = [kind for kind in needs if kind.kind in run.damaged]
@@ -32,7 +30,9 @@ def apply(detector: Detector, run: Run) -> Fault | None:
     lack = None
     try:
         if Step in detector.needs and run.ranks and not run.last_step:
-            raise _no_step(run)
+            if all(rank.ending.how == "finished" for rank in run.ranks):
+                raise NotApplicable("The run took no step.")
+            raise NotChecked("The run took no step.", "Let it take a step.")
         if fault := detector(run):
             return fault
     except DamagedBatch as error:
@@ -59,10 +59,3 @@ def blind_spot(run: Run, part: str) -> NotChecked:
 def _has_few_gaps(run: Run, kind: type[Record]) -> bool:
     curves = run.curves if kind is Step else run.logged if kind is Log else {}
     return run.damaged[kind.kind] <= BEARABLE_GAPS * max(map(len, curves.values()), default=0)
-
-
-def _no_step(run: Run) -> NotChecked:
-    ended_well = all(rank.ending.how == "finished" for rank in run.ranks)
-    return (NotApplicable if ended_well else NotChecked)(
-        "The run took no step.", None if ended_well else "Let it take a step."
-    )

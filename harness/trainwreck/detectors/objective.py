@@ -2,13 +2,14 @@
 
 from trainwreck.detectors.base import NotApplicable
 from trainwreck.run.derive.graph import Tensor, criteria_of, formula_of, loss_of
-from trainwreck.run.model import Run
+from trainwreck.run.model import Floats, Run
 from trainwreck.run.records.batch import TRAINING_SET, Batch
 from trainwreck.run.records.call import Call
 from trainwreck.run.records.graph import NO_REDUCTION, Graph
 
 OBJECTIVE = (Batch, Call, Graph)
 FIRST_STEPS = 4
+STALLED = 0.8  # of the early loss
 _LIKELIHOODS = ("NllLoss", "BinaryCrossEntropy", "CtcLoss")
 _DISTANCES = ("MseLoss", "SmoothL1Loss", "HuberLoss", "Pow", "Abs")
 
@@ -24,13 +25,10 @@ def require_fixed_targets(run: Run) -> None:
     batches = [batch for batch in run.events_of(Batch) if batch.phase == "train"][:1]
     if any(map(_is_a_likelihood, losses)) or any(_is_a_language_models(batch) for batch in batches):
         return
-    if any(batch.source == TRAINING_SET for batch in batches) and any(
-        not step["other_calls"] for step in steps
-    ):
+    alone = [step for step in steps if not step["other_calls"]]
+    if alone and any(batch.source == TRAINING_SET for batch in batches):
         return
-    is_one_plain_call = all(
-        not step["other_calls"] and step["forward_calls"] == step["passes"] for step in steps
-    )
+    is_one_plain_call = alone == steps and all(step["forward_calls"] == step["passes"] for step in steps)
     if not (is_one_plain_call and any(map(_is_a_distance, losses))):
         raise NotApplicable(
             "the loss is not known to have fixed targets, so it need not fall, as in reinforcement learning"
@@ -51,3 +49,8 @@ def _is_a_language_models(batch: Batch) -> bool:
 
 def _is_a_distance(loss: Tensor) -> bool:
     return any(one.made_by(*_DISTANCES) for one in (*formula_of(loss), *criteria_of(loss)))
+
+
+def has_stalled(loss: Floats) -> bool:
+    quarter = max(len(loss) // 4, 1)
+    return len(loss) > 0 and bool(loss[-quarter:].mean() >= STALLED * loss[:quarter].mean() > 0)

@@ -5,9 +5,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from trainwreck.detectors.symptoms.stats import SIGMAS_TO_90TH, trailing_median
 from trainwreck.run import format
 from trainwreck.run.model import Floats, Ints, Rank, Run
 
@@ -15,7 +15,6 @@ HISTORY_SAMPLES = 64
 HISTORY_STEPS = (5, 31)
 BLOCK_STEPS = 256  # the spread is measured afresh in each
 MIN_SPREAD = 0.1  # nats
-_Q90_IN_SIGMAS = 1.2816
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +71,7 @@ def _score(run: Run) -> Scores | None:
         np.bincount(places[rank], weights[rank] ** 2, len(steps)) for rank in usable
     )
     per_step = sum(map(len, usable.values())) / len(steps)
-    usual = _median_before(means, int(np.clip(HISTORY_SAMPLES / per_step, *HISTORY_STEPS)))
+    usual = trailing_median(means, int(np.clip(HISTORY_SAMPLES / per_step, *HISTORY_STEPS)), exact=True)
 
     excess = {r: ((s["loss"] - usual[places[r]].astype(np.float32)) * weights[r]) for r, s in usable.items()}
     # While the loss falls, `usual` lags, and that lag is no spread between samples.
@@ -85,7 +84,7 @@ def _score(run: Run) -> Scores | None:
             part = slice(*places[rank].searchsorted([start, max(end, BLOCK_STEPS)]))
             block.append((samples["loss"][part] - centre[places[rank][part]]) * weights[rank][part])
         middle, high = np.quantile(np.concatenate(block), [0.5, 0.9])
-        spreads[start:end] = max((high - middle) / _Q90_IN_SIGMAS, MIN_SPREAD)
+        spreads[start:end] = max((high - middle) / SIGMAS_TO_90TH, MIN_SPREAD)
     ranks = [
         RankScores(r, s, places[r], excess[r] / spreads[places[r]].astype(np.float32))
         for r, s in usable.items()
@@ -98,10 +97,3 @@ def _usable(samples: NDArray[Any]) -> NDArray[Any]:
         (samples["flags"] & format.MEASURED > 0) & (samples["supervised"] > 0) & np.isfinite(samples["loss"])
     )
     return samples if usable.all() else samples[usable]
-
-
-def _median_before(values: Floats, width: int) -> Floats:
-    """The first value has nothing before it, and stands for itself."""
-    early = [np.median(values[: max(count, 1)]) for count in range(min(width, len(values)))]
-    later: Any = np.median(sliding_window_view(values[:-1], width), axis=1) if len(values) > width else []
-    return np.concatenate([early, later])

@@ -17,8 +17,7 @@ and take the same number of steps. If it waits for data, try `num_workers=0` to 
 
 from dataclasses import asdict
 
-from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector
-from trainwreck.detectors.needs import NEEDS_RECORDING
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
 from trainwreck.detectors.pauses import (
     IDLE_BYTES_PER_SECOND,
     Standstill,
@@ -37,10 +36,8 @@ OTHER_WORK_SECONDS = 1800
 OTHERS_STILL_SECONDS = 10
 
 
-@detector(Pause, needs_step=False)
+@detector(Pause, needs_step=False, needs_recording=True)
 def check(run: RunView) -> Fault | None:
-    if not run.ranks:
-        raise NotChecked(NEEDS_RECORDING)
     stalls = [one for one in standstills(run) if one and _is_stall(one, "ranks" in run.blind_spots)]
     if not stalls:
         if not run.last_step:
@@ -48,29 +45,18 @@ def check(run: RunView) -> Fault | None:
         return None
     stall = stalls[-1]
     shown = stall.shown
-    last = [pause for pause in run.events_of(Pause) if (pause.rank, pause.step) == (shown.rank, shown.step)][
-        -1
-    ]
+    last = [one for one in run.events_of(Pause) if (one.rank, one.step) == (shown.rank, shown.step)][-1]
     usual = f", where a step takes {shown.usual_step_seconds:.2g} s" if shown.usual_step_seconds else ""
-    lasted = f"for {last.seconds:,.0f} s at step {shown.step:,}{usual}"
-    first = (
-        f"Training stood still {lasted}, and then went on."
-        if last.over
-        else f"Training has stood still {lasted}."
-    )
+    lasted = f"stood still for {last.seconds:,.0f} s at step {shown.step:,}{usual}"
+    first = f"Training {lasted}, and then went on." if last.over else f"Training has {lasted}."
     if stall.several_ranks and stall.behind is not None:
         first += f" Rank {stall.behind} is behind."
-    return Fault(
-        "warning",
-        "\n".join([first, *stall.lines()]),
-        "See what the rank that is behind waits for. All ranks must call the same collectives, in the same order."
-        if stall.several_ranks
-        else "See what that line waits for. If it is a DataLoader, try num_workers=0.",
-        shown.step,
-        {"seconds": last.seconds, "went_on": last.over, "stack": [asdict(f) for f in shown.stack]},
-        rank=stall.behind,
-        location=stall.location,
-    )
+    fix = "See what that line waits for. If it is a DataLoader, try num_workers=0."
+    if stall.several_ranks:
+        fix = "See what the rank that is behind waits for. All ranks must call the same collectives, in the same order."
+    evidence = {"seconds": last.seconds, "went_on": last.over, "stack": [asdict(f) for f in shown.stack]}
+    message = lines(first, *stall.lines())
+    return Fault("warning", message, fix, shown.step, evidence, rank=stall.behind, location=stall.location)
 
 
 def _is_stall(standstill: Standstill, ranks_are_missing: bool) -> bool:

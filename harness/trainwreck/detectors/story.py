@@ -1,40 +1,33 @@
 """Downgrades the findings that an earlier error explains, and points each symptom to the causes that can."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from trainwreck.detectors.base import Detector, Fault
-from trainwreck.detectors.symptoms.likely_causes import can_explain, in_the_light_of, suspected_detectors
+from trainwreck.detectors.symptoms.likely_causes import ADVICE, Advice, advised
+from trainwreck.run.model import Run
 
 NAN_ORIGIN = "nan-origin"
 
 
-def as_one_story(faults: Mapping[Detector, Fault], passed: Collection[str]) -> dict[Detector, Fault]:
+def as_one_story(faults: Mapping[Detector, Fault], cleared: Set[str], run: Run) -> dict[Detector, Fault]:
     told = {detector: _after(fault, detector, faults) for detector, fault in faults.items()}
     if not _causes(told):
         told |= _borne_out(told)
     causes = _causes(told)
-    return {
-        detector: in_the_light_of(
-            fault,
-            detector.name,
-            [
-                one.name
-                for one in causes
-                if can_explain(one, told[one], detector.name) and not _came_later(one, told[one], fault)
-            ],
-            passed,
-        )
-        if detector.kind == "symptom"
-        else fault
-        for detector, fault in told.items()
-    }
+    for detector, fault in told.items():
+        if advice := ADVICE.get(detector.name):
+            explaining = [one.name for one in causes if _can_explain(one, told[one], advice, fault)]
+            told[detector] = advised(fault, advice, run, explaining, cleared)
+    return told
 
 
-def _came_later(cause: Detector, found: Fault, symptom: Fault) -> bool:
+def _can_explain(cause: Detector, found: Fault, advice: Advice, symptom: Fault) -> bool:
     """Most causes hold from the start, whenever they were measured. A NaN begins at its step."""
-    return cause.name == NAN_ORIGIN and (found.step or 0) > (symptom.step or math.inf) + 1
+    if cause.name == NAN_ORIGIN and (found.step or 0) > (symptom.step or math.inf) + 1:
+        return False
+    return cause.name in advice.detectors or (found.family or cause.family) in advice.families
 
 
 def _causes(faults: Mapping[Detector, Fault]) -> list[Detector]:
@@ -43,24 +36,15 @@ def _causes(faults: Mapping[Detector, Fault]) -> list[Detector]:
 
 def _borne_out(faults: Mapping[Detector, Fault]) -> dict[Detector, Fault]:
     """What may have been meant is a warning once the run shows the symptom that it is known for."""
-    symptoms = [one.name for one, fault in faults.items() if fault.severity != "note"]
-    suspected = {name for symptom in symptoms for name in suspected_detectors(symptom)}
-    return {
-        detector: replace(fault, severity="warning")
-        for detector, fault in faults.items()
-        if detector.name in suspected
-    }
+    symptoms = {one.name for one, fault in faults.items() if fault.severity != "note"} & ADVICE.keys()
+    suspected = {name for symptom in symptoms for name in ADVICE[symptom].detectors}
+    return {one: replace(fault, severity="warning") for one, fault in faults.items() if one.name in suspected}
 
 
 def _after(fault: Fault, detector: Detector, faults: Mapping[Detector, Fault]) -> Fault:
     for other, earlier in faults.items():
-        is_earlier = (earlier.step or 0) <= (fault.step or 0)
-        if (
-            other is not detector
-            and other.family in detector.follows
-            and earlier.severity == "error"
-            and is_earlier
-        ):
+        can_lead_to_it = other is not detector and other.family in detector.follows
+        if can_lead_to_it and earlier.severity == "error" and (earlier.step or 0) <= (fault.step or 0):
             message = f"{fault.message}\nThis may well follow from {other.name}."
             return replace(fault, severity="note", message=message)
     return fault

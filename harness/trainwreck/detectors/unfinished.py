@@ -44,15 +44,10 @@ def check(run: RunView) -> Fault | None:
         if "running" in endings:
             raise NotApplicable("The run is still going.")
         return None
-    rank = min(failed, key=_blame)
     hang = _last_hang(run)
     if hang and hang.behind == hang.shown.rank and not _raised_on_its_own(run, hang.shown.rank):
-        rank = next(rank for rank in run.ranks if rank.rank == hang.behind)
-        return _hung(run, rank, hang)
-    # Ranks that were killed together are all alike, and none is to blame.
-    alike = len(run.ranks) > 1 and not rank.ending.exception and len({_blame(one) for one in run.ranks}) == 1
-    fault = _ended(run, rank, "Every rank" if alike else _name(run, rank))
-    return replace(fault, rank=None) if alike else fault
+        return _hung(run, next(rank for rank in run.ranks if rank.rank == hang.behind), hang)
+    return _ended(run, min(failed, key=_blame))
 
 
 def _blame(rank: Rank) -> tuple[int, int, int]:
@@ -65,17 +60,14 @@ def _blame(rank: Rank) -> tuple[int, int, int]:
 def _last_hang(run: RunView) -> Standstill | None:
     """The standstill that the run ended in, if any."""
     *_, last = None, *standstills(run)
-    if (
-        last is None
-        or not any(pause.in_loop for pause in last.pauses)
-        or any(map(at_other_work, last.held_up))
-    ):
+    if last is None or any(map(at_other_work, last.held_up)):
         return None
+    in_loop = any(pause.in_loop for pause in last.pauses)
     behind = max(pause.step for pause in last.pauses) > run.last_step
     is_still = all(pause.still_seconds >= min(pause.seconds / 2, 10) for pause in last.pauses)
     # A lone process may be in one long step. Among ranks, the others show that they were waiting for it.
     others_wait = any(map(last.waits_for_others, last.pauses))
-    return last if behind and is_still and others_wait and last.held_up else None
+    return last if in_loop and behind and is_still and others_wait and last.held_up else None
 
 
 def _raised_on_its_own(run: RunView, number: int) -> bool:
@@ -97,7 +89,10 @@ def _hung(run: RunView, rank: Rank, hang: Standstill) -> Fault:
     )
 
 
-def _ended(run: RunView, rank: Rank, who: str) -> Fault:
+def _ended(run: RunView, rank: Rank) -> Fault:
+    # Ranks that were killed together are all alike, and none is to blame.
+    alike = len(run.ranks) > 1 and not rank.ending.exception and len({_blame(one) for one in run.ranks}) == 1
+    who = "Every rank" if alike else _name(run, rank)
     ending, batch, peaks = rank.ending, rank.ending.last_batch, _peaks(run, rank)
     lines = [f"{who} {_how(rank)}, after {len(rank.curve('loss')):,} recorded steps."]
     if batch:
@@ -133,24 +128,20 @@ def _ended(run: RunView, rank: Rank, who: str) -> Fault:
             "peaks": [asdict(peak) for peak in peaks],
             **(batch or {}),
         },
-        rank=rank.rank,
+        rank=None if alike else rank.rank,
     )
 
 
 def _how(rank: Rank) -> str:
     exception, status = rank.ending.exception, rank.ending.status
-    if exception:
-        return (
-            f"exited with status {status}"
-            if exception == "SystemExit" and status
-            else f"ended with {exception}"
-        )
-    if status:
-        names = {-number: number.name for number in signal.Signals}
-        return (
-            f"was killed by {names.get(status, 'a signal')}" if status < 0 else f"exited with status {status}"
-        )
-    return "was killed, or is still running"
+    if exception and not (exception == "SystemExit" and status):
+        return f"ended with {exception}"
+    if not status:
+        return "was killed, or is still running"
+    if exception or status > 0:
+        return f"exited with status {status}"
+    names = {-number: number.name for number in signal.Signals}
+    return f"was killed by {names.get(status, 'a signal')}"
 
 
 def _peaks(run: RunView, rank: Rank) -> list[Peak]:

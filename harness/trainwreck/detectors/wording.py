@@ -22,8 +22,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
 def quoted(text: str, limit: int = 70) -> str:
-    return repr(text if len(text) <= limit else text[:limit] + "...")
+    return repr(shortened(text, limit))
 
 
 def some_of(names: list[str], limit: int = 4) -> str:

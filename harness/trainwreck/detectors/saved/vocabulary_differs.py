@@ -35,9 +35,9 @@ def check(run: RunView) -> Fault | None:
             evidence={"rows": rows, "vocab_size": model.vocab_size},
             setting="vocab_size",
         )
-    if (model.tokenizer is None and not model.unread_tokenizer) or (
-        tokenizer := tokenizer_of(run)
-    ).size <= rows:
+    if model.tokenizer is None and not model.unread_tokenizer:
+        return None
+    if (tokenizer := tokenizer_of(run)).size <= rows:
         return None
     beyond = {one.id: one for one in (*tokenizer.added, *tokenizer.roles.values()) if one.id >= rows}
     roles = {one.id for one in tokenizer.roles.values()}

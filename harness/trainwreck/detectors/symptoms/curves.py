@@ -1,9 +1,12 @@
 """What the symptom detectors need to know about a run's curves."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.detectors.base import NotApplicable, NotChecked
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, Severity, lines
 from trainwreck.detectors.objective import OBJECTIVE, require_fixed_targets
 from trainwreck.detectors.symptoms.stats import median
 from trainwreck.run.model import Floats, Run, Series
@@ -95,3 +98,8 @@ def evaluation_losses(run: Run) -> dict[str, Series]:
 
 def figure(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def symptom(severity: Severity, step: int, sentences: Sequence[str], evidence: Mapping[str, Any]) -> Fault:
+    """Its fix and its suspects depend on what else is found, so `likely_causes.py` adds them later."""
+    return Fault(severity, lines(*sentences), "", step, evidence)

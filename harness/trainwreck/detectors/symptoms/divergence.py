@@ -25,7 +25,7 @@ same smooth climb comes at every rate, suspect the gradient itself, and try a si
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -39,13 +39,12 @@ from trainwreck.detectors.symptoms.curves import (
     on_log_scale,
     positive,
     starting_level,
+    symptom,
     training_loss,
 )
-from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import caution, in_blocks, median, noise, quantile
 from trainwreck.run.model import Series
 
-NAME = "divergence"
 BLOCKS = 24  # the curve is judged as about this many medians, whatever its logging interval
 END_BLOCKS = 3
 SHORTEST_LATE_END = 20  # records; a briefer rise at the end of a long run is still a spike
@@ -71,6 +70,10 @@ class Climb:
     end: float
     records: tuple[int, int]  # of how many each of the two is the median
 
+    def __str__(self) -> str:
+        levels = f"from {figure(self.best)} to {figure(self.end)}"
+        return f"The training loss climbed {levels}, starting at step {self.step:,}"
+
 
 @detector(*CURVES, sure="once-it-lasts")
 def check(run: RunView) -> Fault | None:
@@ -79,11 +82,7 @@ def check(run: RunView) -> Fault | None:
     if climb is None:
         need(loss, "training loss")
         return _half_recovered(run, loss)
-    lines = [
-        f"The training loss climbed from {figure(climb.best)} to {figure(climb.end)}, starting at step "
-        f"{climb.step:,}, and has not come back.",
-        *_what_the_figures_are(climb),
-    ]
+    lines = [f"{climb}, and has not come back.", *_what_the_figures_are(climb)]
     evidence = {"best_loss": climb.best, "final_loss": climb.end, "clear_step": climb.clear_at}
     if change := _evaluation_change(run, climb.clear_at):
         lines.append(
@@ -93,8 +92,7 @@ def check(run: RunView) -> Fault | None:
     vocabulary = run.settings.get("vocab_size")
     if vocabulary and climb.best < math.log(vocabulary) < climb.end:
         lines.append(f"That is worse than random guessing, whose loss is {figure(math.log(vocabulary))}.")
-    # A rerun must reach the step at which the rise is clear.
-    return replace(symptom(NAME, run, "error", climb.clear_at, lines, evidence), step=climb.step)
+    return symptom("error", climb.step, lines, evidence)
 
 
 def _half_recovered(run: RunView, loss: Series) -> Fault | None:
@@ -108,17 +106,14 @@ def _half_recovered(run: RunView, loss: Series) -> Fault | None:
         return None
     if end - climb.best < LEFT_SHARE * starting_level(loss.values):
         return None
-    lines = [
-        f"The training loss climbed from {figure(climb.best)} to {figure(climb.end)}, starting at step "
-        f"{climb.step:,}, and has only come down to {figure(end)} since."
-    ]
+    said = f"{climb}, and has only come down to {figure(end)} since."
     evidence = {
         "best_loss": climb.best,
         "peak_loss": climb.end,
         "final_loss": end,
         "clear_step": climb.clear_at,
     }
-    return replace(symptom(NAME, run, "warning", climb.clear_at, lines, evidence), step=climb.step)
+    return symptom("warning", climb.step, [said], evidence)
 
 
 def _what_the_figures_are(climb: Climb) -> list[str]:
@@ -137,12 +132,11 @@ def find_climb(run: RunView, loss: Series) -> Climb | None:
     width = max(round(len(loss) / BLOCKS), 1)
     end = END_BLOCKS * width
     steps_each = interval(loss) * (EPOCH_STEPS if run.settings.get("step_unit") == "epoch" else 1)
-    while (climb := _climb(loss, logs, width, end, steps_each)) is None:
+    while (climb := _climb(loss, logs, width, end, steps_each)) is None and end // 4 >= SHORTEST_LATE_END:
         end //= 4
-        if end < SHORTEST_LATE_END:
-            if (climb := _blow_up(loss, logs)) is None:
-                return None
-            break
+    climb = climb or _blow_up(loss, logs)
+    if climb is None:
+        return None
     change = _evaluation_change(run, climb.clear_at)
     return None if change and change[1] < change[0] else climb
 
@@ -156,9 +150,8 @@ def _climb(loss: Series, logs: Series, width: int, end: int, steps_each: float) 
     held = min(median(logs.values[-end:]), now)
     learned = math.exp(starting_level(logs.values)) - math.exp(low)
     undone = math.exp(now) - math.exp(low) >= SHARE_UNDONE * learned
-    if now - low < (MIN_RISE if undone else LARGE_RISE) or held - low <= _chance_rise(
-        logs, width, last, steps_each
-    ):
+    is_large = now - low >= (MIN_RISE if undone else LARGE_RISE)
+    if not is_large or held - low <= _chance_rise(logs, width, last, steps_each):
         return None
     near_low = np.flatnonzero(levels <= low + min((held - low) / 4, 2 * noise(blocks.values)))
     first, left = np.searchsorted(logs.steps, blocks.steps[near_low[[0, -1]]])
@@ -184,14 +177,11 @@ def _blow_up(loss: Series, logs: Series) -> Climb | None:
     clear = int(np.argmax(logs.values > logs.values[0] + rise / 2))
     end = loss.values[-len(loss) // 4 :]
     # The first batches of a short run may have been easy by chance, and a loss that is falling fast may yet return.
-    if (
-        len(loss) < BLOCKS
-        and median(end) < RETURNING * loss.values.max()
-        and loss.values[0] < NEARLY_NONE * median(end)
-    ):
+    level = median(end)
+    if len(loss) < BLOCKS and level < RETURNING * loss.values.max() and loss.values[0] < NEARLY_NONE * level:
         return None
     onset = _onset(logs, clear, logs.values[0])
-    return Climb(onset, int(loss.steps[clear]), float(loss.values[0]), median(end), (1, len(end)))
+    return Climb(onset, int(loss.steps[clear]), float(loss.values[0]), level, (1, len(end)))
 
 
 def _chance_rise(logs: Series, width: int, last: int, steps_each: float) -> float:

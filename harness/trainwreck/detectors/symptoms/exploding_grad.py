@@ -38,13 +38,12 @@ from trainwreck.detectors.symptoms.curves import (
     need,
     positive,
     starting_level,
+    symptom,
     where,
 )
-from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import fall, in_blocks, median, quantile, tail_limit, trailing_median
 from trainwreck.run.model import Series
 
-NAME = "exploding-grad"
 WINDOWS = (20, 200)  # the least and the most records that give the usual norm
 MIN_BEFORE = 4
 BURST = 100
@@ -92,7 +91,7 @@ def _bursts(run: RunView, norms: Series) -> Fault | None:
         f"and reaches {figure(values[peak])} at step {norms.steps[peak]:,}.",
     ]
     evidence = {"usual_grad_norm": level, "peak_grad_norm": float(values[peak]), "burst_records": count}
-    return symptom(NAME, run, "warning", step, lines, evidence)
+    return symptom("warning", step, lines, evidence)
 
 
 def _growth(run: RunView, norms: Series) -> Fault | None:
@@ -115,7 +114,7 @@ def _growth(run: RunView, norms: Series) -> Fault | None:
         f"The gradient norm grew from step {step:,} on, to a level of {figure(late)} over its last records.",
         f"In the first third of the run, three quarters of its records were {figure(early)} or less.",
     ]
-    return symptom(NAME, run, "warning", step, lines, {"usual_grad_norm": early, "final_grad_norm": late})
+    return symptom("warning", step, lines, {"usual_grad_norm": early, "final_grad_norm": late})
 
 
 def _size(run: RunView, norms: Series) -> Fault | None:
@@ -131,4 +130,4 @@ def _size(run: RunView, norms: Series) -> Fault | None:
         f"The median gradient norm is {figure(norm)}, which is {figure(norm / start)} times "
         f"the usual loss of {figure(start)}."
     ]
-    return symptom(NAME, run, "warning", step, lines, {"median_grad_norm": norm, "loss": start})
+    return symptom("warning", step, lines, {"median_grad_norm": norm, "loss": start})

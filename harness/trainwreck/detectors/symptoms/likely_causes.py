@@ -3,11 +3,10 @@
 A curve cannot show a cause, so these are offered as suspects. Add a new case's id to the cause it shows.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
-from typing import Any
 
-from trainwreck.detectors.base import Detector, Family, Fault, Severity
+from trainwreck.detectors.base import Family, Fault, lines
 from trainwreck.run.model import Run
 
 
@@ -17,12 +16,20 @@ class Suspect:
     cases: tuple[str, ...] = ()
     detectors: tuple[str, ...] = ()  # it is ruled out where all of these pass
 
+    def __str__(self) -> str:
+        return f"{self.cause} (see {', '.join(self.cases)})" if self.cases else self.cause
+
 
 @dataclass(frozen=True)
 class Advice:
+    families: tuple[Family, ...]  # of the causes that can explain the symptom, besides its suspects
     suspects: tuple[Suspect, ...]
     check: str  # for someone who holds only a log
     check_in_recording: str | None = None
+
+    @property
+    def detectors(self) -> set[str]:
+        return {name for suspect in self.suspects for name in suspect.detectors}
 
 
 _FP16_OVERFLOW = Suspect(
@@ -36,11 +43,12 @@ _ALL_MASKED = Suspect(
 _RATE_TOO_HIGH = Suspect("a learning rate that is too high")
 _BAD_ROWS = Suspect("a few bad rows in the data", ("mistral-spike",), ("outlier-samples",))
 _MANY_EPOCHS = Suspect("too many epochs for the amount of data")
-_LIKELY = "Likely causes, in order: "
+_OF_THE_UPDATE: tuple[Family, ...] = ("precision", "gradient", "optimizer", "loss")
 _INSPECT = "Run `trainwreck inspect` on this recording with `--step {step}` to see what the model was fed."
 
 ADVICE: Mapping[str, Advice] = {
     "nonfinite": Advice(
+        ("precision", "gradient", "loss", "labels", "data"),
         (
             _FP16_OVERFLOW,
             _ALL_MASKED,
@@ -55,6 +63,7 @@ ADVICE: Mapping[str, Advice] = {
         _INSPECT + " If the batch looks right, rerun in bf16 or fp32.",
     ),
     "zero-loss": Advice(
+        ("precision", "gradient", "loss", "labels", "attention", "preference"),
         (
             Suspect(
                 "a NaN loss from an fp16 overflow, which Trainer logs as 0.0",
@@ -68,6 +77,7 @@ ADVICE: Mapping[str, Advice] = {
         _INSPECT,
     ),
     "spike": Advice(
+        ("precision", "gradient", "optimizer"),
         (
             _BAD_ROWS,
             _RATE_TOO_HIGH,
@@ -81,6 +91,7 @@ ADVICE: Mapping[str, Advice] = {
         _INSPECT + " Bad data puts the loss in a few rows; an unstable optimizer raises it on all of them.",
     ),
     "divergence": Advice(
+        _OF_THE_UPDATE,
         (
             _RATE_TOO_HIGH,
             Suspect(
@@ -100,6 +111,7 @@ ADVICE: Mapping[str, Advice] = {
         "Go back to a checkpoint from before the rise, and lower the learning rate. `trainwreck why` tests that.",
     ),
     "no-learning": Advice(
+        (*_OF_THE_UPDATE, "adapter", "labels", "attention", "preference", "data", "tokenizer"),
         (
             Suspect("a learning rate that is too low"),
             Suspect(
@@ -123,6 +135,7 @@ ADVICE: Mapping[str, Advice] = {
         "Train on one batch: a healthy set-up overfits it.",
     ),
     "exploding-grad": Advice(
+        _OF_THE_UPDATE,
         (
             _RATE_TOO_HIGH,
             Suspect(
@@ -142,14 +155,13 @@ ADVICE: Mapping[str, Advice] = {
         _INSPECT + " If the batch looks right, lower the learning rate.",
     ),
     "overfit": Advice(
-        (
-            _MANY_EPOCHS,
-            Suspect("evaluation data that differs in kind from the training data"),
-        ),
+        ("data", "attention"),
+        (_MANY_EPOCHS, Suspect("evaluation data that differs in kind from the training data")),
         "Keep the checkpoint of step {step} (`load_best_model_at_end=True`). Evaluate on rows held out from "
         "the training data: if their loss rises too, train less or add data.",
     ),
     "zero-lr": Advice(
+        ("optimizer",),
         (
             Suspect(
                 "a schedule built for fewer steps than the run takes, or stepped more than once a step",
@@ -168,78 +180,19 @@ ADVICE: Mapping[str, Advice] = {
 }
 
 
-# The families of causes that can explain each symptom, besides its own suspects.
-_EXPLAINED_BY: Mapping[str, tuple[Family, ...]] = {
-    "nonfinite": ("precision", "gradient", "loss", "labels", "data"),
-    "zero-loss": ("precision", "gradient", "loss", "labels", "attention", "preference"),
-    "spike": ("precision", "gradient", "optimizer"),
-    "divergence": ("precision", "gradient", "optimizer", "loss"),
-    "no-learning": (
-        "adapter",
-        "precision",
-        "gradient",
-        "optimizer",
-        "loss",
-        "labels",
-        "attention",
-        "preference",
-        "data",
-        "tokenizer",
-    ),
-    "exploding-grad": ("precision", "gradient", "optimizer", "loss"),
-    "overfit": ("data", "attention"),
-    "zero-lr": ("optimizer",),
-}
-
-
-def can_explain(cause: Detector, fault: Fault, name: str) -> bool:
-    family = fault.family or cause.family
-    return cause.name in suspected_detectors(name) or family in _EXPLAINED_BY.get(name, ())
-
-
-def symptom(
-    name: str, run: Run, severity: Severity, step: int, lines: list[str], evidence: Mapping[str, Any]
-) -> Fault:
-    """A fault whose message ends with its suspects, and whose fix is the check that tells them apart."""
-    advice = ADVICE[name]
-    check = (advice.check_in_recording if run.ranks else None) or advice.check
-    fault = Fault(severity, "\n".join(lines), check.format(step=step), step, evidence)
-    is_first_epoch = 0 < run.curve("epoch").values.max(initial=0) <= 1
-    return _with_suspects(
-        fault, [one for one in advice.suspects if not (one is _MANY_EPOCHS and is_first_epoch)]
-    )
-
-
-def suspected_detectors(name: str) -> set[str]:
-    suspects = ADVICE[name].suspects if name in ADVICE else ()
-    return {detector for suspect in suspects for detector in suspect.detectors}
-
-
-def in_the_light_of(fault: Fault, name: str, causes: Sequence[str], passed: Collection[str]) -> Fault:
-    """A symptom defers to the causes that were found, and offers no suspect that was ruled out."""
-    if name not in ADVICE or "likely_causes" not in fault.evidence:
-        return fault
-    bare = replace(fault, message=fault.message.rpartition(f"\n{_LIKELY}")[0])
-    ruled_out = [one for one in ADVICE[name].suspects if one.detectors and set(one.detectors) <= set(passed)]
-    offered = {one["cause"] for one in fault.evidence["likely_causes"]}
-    narrowed = _with_suspects(
-        bare, [one for one in ADVICE[name].suspects if one.cause in offered and one not in ruled_out]
-    )
-    if not causes:
-        return narrowed
-    return replace(
-        narrowed,
-        message=f"{bare.message}\nThis may well follow from what was found above: {', '.join(causes)}.",
-        fix="Fix that first, and run again.",
-        evidence={**narrowed.evidence, "follows_from": list(causes)},
-    )
-
-
-def _with_suspects(fault: Fault, suspects: Sequence[Suspect]) -> Fault:
-    listed = "; ".join(
-        f"{suspect.cause} (see {', '.join(suspect.cases)})" if suspect.cases else suspect.cause
-        for suspect in suspects
-    )
-    causes = [{"cause": suspect.cause, "cases": list(suspect.cases)} for suspect in suspects]
-    message = f"{fault.message}\n{_LIKELY}{listed}."
-    return replace(fault, message=message, evidence={**fault.evidence, "likely_causes": causes})
+def advised(fault: Fault, advice: Advice, run: Run, causes: list[str], cleared: Set[str]) -> Fault:
+    """A symptom defers to the causes that were found. With none, it ends in the suspects that are not ruled out."""
+    suspects = [one for one in advice.suspects if not (one.detectors and set(one.detectors) <= cleared)]
+    if 0 < run.curve("epoch").values.max(initial=0) <= 1:
+        suspects = [one for one in suspects if one is not _MANY_EPOCHS]
+    likely = [{"cause": one.cause, "cases": list(one.cases)} for one in suspects]
+    evidence = {**fault.evidence, "likely_causes": likely}
+    if causes:
+        last_line = f"This may well follow from what was found above: {', '.join(causes)}."
+        fix, evidence["follows_from"] = "Fix that first, and run again.", causes
+    else:
+        last_line = f"Likely causes, in order: {'; '.join(map(str, suspects))}."
+        check = (advice.check_in_recording if run.ranks else None) or advice.check
+        # A rerun must reach the step at which a rise is clear.
+        fix = check.format(step=evidence.get("clear_step", fault.step))
+    return replace(fault, message=lines(fault.message, last_line), fix=fix, evidence=evidence)

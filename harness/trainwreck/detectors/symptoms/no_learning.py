@@ -45,15 +45,14 @@ from trainwreck.detectors.symptoms.curves import (
     is_policy_run,
     need,
     positive,
+    symptom,
     training_loss,
 )
 from trainwreck.detectors.symptoms.divergence import find_climb
-from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import fall, in_blocks, median, noise
 from trainwreck.detectors.symptoms.zero_lr import find_idle_steps
 from trainwreck.run.model import Series
 
-NAME = "no-learning"
 MIN_GAIN = 0.02
 SIGMAS = 2
 DOUBT = 1.3  # standard errors: a fall between this and SIGMAS is neither progress nor its absence
@@ -107,7 +106,7 @@ def check(run: RunView) -> Fault | None:
         else f"A single record varies by about {figure(noise(costs))}.",
     ]
     evidence = {"curve": name, "start": start, "end": end, "noise": noise(costs), "records": len(curve)}
-    return symptom(NAME, run, "warning", int(curve.steps[0]), lines, evidence)
+    return symptom("warning", int(curve.steps[0]), lines, evidence)
 
 
 def _improved(costs: Series, least: float) -> bool:

@@ -29,14 +29,19 @@ import math
 import numpy as np
 
 from trainwreck.detectors.base import Fault, RunView, Severity, detector
-from trainwreck.detectors.dropped_nans import DROPPED, nans_were_dropped
-from trainwreck.detectors.symptoms.curves import CURVES, SCALER_HALVINGS, evaluation_losses, interval, need
-from trainwreck.detectors.symptoms.likely_causes import symptom
+from trainwreck.detectors.nans import DROPPED, nans_were_dropped
+from trainwreck.detectors.symptoms.curves import (
+    CURVES,
+    SCALER_HALVINGS,
+    evaluation_losses,
+    interval,
+    need,
+    symptom,
+)
 from trainwreck.detectors.symptoms.stats import final_streak
 from trainwreck.run.measurements.evaluation import HeldOutLoss
 from trainwreck.run.model import Ints, Series
 
-NAME = "nonfinite"
 STEPS_PER_SKIP = 500  # scalers try a larger scale every 2,000 steps (DeepSpeed: 1,000, and skips twice)
 MIN_STREAK = 3
 START_UP_EPOCHS = 0.5
@@ -58,7 +63,7 @@ def check(run: RunView) -> Fault | None:
             return _fault(run, name, f"logged `{name}`", "warning", [])
     if held_out := next((one for one in run.events_of(HeldOutLoss) if not np.isfinite(one.loss)), None):
         said = f"The loss of a batch in the evaluation after step {held_out.step:,} is {held_out.loss}."
-        return symptom(NAME, run, "warning", held_out.step, [said], {"curve": "eval_loss"})
+        return symptom("warning", held_out.step, [said], {"curve": "eval_loss"})
     judged = [run.curve("loss"), run.curve("grad_norm"), *evaluation_losses(run).values()]
     need(max(judged, key=len), "loss or the gradient norm")
     return None
@@ -81,11 +86,8 @@ def _beyond_a_scaler(run: RunView) -> str | None:
     if not len(run.curve("reward")) and np.isin(bad, _zero_steps(run.curve("loss"))).any():
         return "The loss beside it reads 0.0, which is how Trainer logs a NaN."
     streak = final_streak(~np.isfinite(norms.values))
-    if (
-        streak >= MIN_AT_LOWEST_SCALE
-        and 0 < (run.curve("loss_scale").at(int(norms.steps[-1])) or 0) <= 1
-        and not run.ranks
-    ):
+    scale = run.curve("loss_scale").at(int(norms.steps[-1])) or 0
+    if streak >= MIN_AT_LOWEST_SCALE and 0 < scale <= 1 and not run.ranks:
         return "The loss scale is already down to 1, so skipping steps will not cure it."
     never_finite = streak == len(norms) and _is_past_start_up(run)
     if streak >= MIN_STREAK and (never_finite or norms.steps[-1] - norms.steps[-streak] > SCALER_HALVINGS):
@@ -124,4 +126,4 @@ def _fault(run: RunView, name: str, what: str, severity: Severity, more: list[st
     if skipped := int(np.count_nonzero(run.curve("skipped").values)):
         more = [*more, f"The GradScaler skipped {skipped:,} of {len(run.curve('skipped')):,} steps."]
         evidence["skipped_steps"] = skipped
-    return symptom(NAME, run, severity, step, lines + more, evidence)
+    return symptom(severity, step, lines + more, evidence)

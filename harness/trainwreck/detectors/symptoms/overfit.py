@@ -34,13 +34,12 @@ from trainwreck.detectors.symptoms.curves import (
     on_log_scale,
     positive,
     require_falling_loss,
+    symptom,
 )
 from trainwreck.detectors.symptoms.divergence import find_climb
-from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import in_blocks, median, noise
 from trainwreck.run.model import Series
 
-NAME = "overfit"
 MIN_EVALUATIONS = 3
 RISES = (math.log(1.2), math.log(1.1), math.log(1.06))  # needed after one, two, and more evaluations
 SIGMAS = 4
@@ -50,12 +49,10 @@ BLOCKS = 16
 @detector(*CURVES, sure="once-it-lasts")
 def check(run: RunView) -> Fault | None:
     require_falling_loss(run)
-    if not evaluation_losses(run):
-        raise NotApplicable("the run has no usable record of the evaluation loss")
     curves = {name: positive(series) for name, series in evaluation_losses(run).items()}
-    longest = need(
-        max(curves.values(), key=len, default=run.curve("eval_loss")), "evaluation loss", MIN_EVALUATIONS
-    )
+    if not curves:
+        raise NotApplicable("the run has no usable record of the evaluation loss")
+    longest = need(max(curves.values(), key=len), "evaluation loss", MIN_EVALUATIONS)
     loss = positive(run.curve("loss"))
     for name, evaluation in curves.items():
         best = _best_before_a_rise(evaluation)
@@ -85,25 +82,20 @@ def _best_before_a_rise(evaluation: Series) -> int | None:
 
 
 def _fault(run: RunView, loss: Series, name: str, evaluation: Series, best: int) -> Fault | None:
-    step, low, last = (
-        int(evaluation.steps[best]),
-        float(evaluation.values[best]),
-        float(evaluation.values[-1]),
-    )
+    step = int(evaluation.steps[best])
+    low, last = evaluation.values[[best, -1]].tolist()
     lines = [f"`{name}` was best at step {step:,}, at {figure(low)}, and has risen to {figure(last)}."]
     evidence = {"curve": name, "best_eval_loss": low, "final_eval_loss": last}
     split, stop = np.searchsorted(loss.steps, [step, evaluation.steps[-1]], side="right")
     if split == stop:
         lines.append("There is no training loss beside it, so this may also be divergence.")
-        return symptom(NAME, run, "warning", step, lines, evidence)
+        return symptom("warning", step, lines, evidence)
     if find_climb(run, loss):
         raise NotApplicable("the training loss rises too, which is reported as divergence")
     reach = max((stop - split) // 4, 1)
-    then, now = (
-        median(loss.values[max(split - reach, 0) : max(split, 1)]),
-        median(loss.values[stop - reach : stop]),
-    )
+    then = median(loss.values[max(split - reach, 0) : max(split, 1)])
+    now = median(loss.values[stop - reach : stop])
     if now >= then:
         return None
     lines.append(f"Meanwhile the training loss fell from a median of {figure(then)} to {figure(now)}.")
-    return symptom(NAME, run, "warning", step, lines, evidence | {"loss_at_best": then, "final_loss": now})
+    return symptom("warning", step, lines, evidence | {"loss_at_best": then, "final_loss": now})

@@ -39,15 +39,14 @@ from trainwreck.detectors.symptoms.curves import (
     on_log_scale,
     positive,
     starting_level,
+    symptom,
     training_loss,
 )
 from trainwreck.detectors.symptoms.divergence import find_climb
-from trainwreck.detectors.symptoms.likely_causes import symptom
 from trainwreck.detectors.symptoms.stats import median, noise, tail_limit, trailing_median
 from trainwreck.detectors.wording import listed
 from trainwreck.run.model import Floats, Series
 
-NAME = "spike"
 WINDOW = 20
 MIN_BEFORE = 4  # records that a level needs
 SMALL_JUMP = math.log(1.5)
@@ -178,10 +177,8 @@ def _fault(run: RunView, loss: Series, spikes: list[Spike]) -> Fault:
     norms = positive(run.curve("grad_norm"))
     begin, end = np.searchsorted(norms.steps, [first.step, first.back_at])
     if 0 < begin < end:
-        usual, largest = (
-            median(norms.values[max(begin - WINDOW, 0) : begin]),
-            float(norms.values[begin:end].max()),
-        )
+        usual = median(norms.values[max(begin - WINDOW, 0) : begin])
+        largest = float(norms.values[begin:end].max())
         lines.append(
             f"The gradient norm reached {figure(largest)}, against a median of {figure(usual)} before."
         )
@@ -193,4 +190,4 @@ def _fault(run: RunView, loss: Series, spikes: list[Spike]) -> Fault:
             f"It peaks at {listed('step', alike)} too, but not far enough beyond its noise there to count."
         )
     severity: Severity = "note" if all(_is_one_hard_batch(run, loss, one) for one in spikes) else "warning"
-    return symptom(NAME, run, severity, first.step, lines, evidence)
+    return symptom(severity, first.step, lines, evidence)

@@ -39,12 +39,12 @@ def in_blocks(series: Series, width: int) -> Series:
     return Series(series.steps[first::width], row_medians(series.values[first:].reshape(-1, width)))
 
 
-def trailing_median(values: Floats, window: int) -> Floats:
+def trailing_median(values: Floats, window: int, exact: bool = False) -> Floats:
     """For each record, the median of up to `window` records before it. The first record gets itself."""
     head = [median(values[: max(index, 1)]) for index in range(min(window, len(values)))]
     if len(values) <= window:
         return np.array(head)
-    hop = min(window, 1 + len(values) // MAX_WINDOWS)
+    hop = 1 if exact else min(window, 1 + len(values) // MAX_WINDOWS)
     body = row_medians(sliding_window_view(values[:-1], window)[::hop])
     return np.concatenate([head, np.repeat(body, hop)[: len(values) - window]])
 

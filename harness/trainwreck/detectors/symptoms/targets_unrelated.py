@@ -22,9 +22,8 @@ from trainwreck.run.records.settings import Settings
 
 MIN_SAMPLES, MIN_DENSE_SAMPLES = 1000, 400
 STANDARD_ERRORS = 2.5
-DENSE_STANDARD_ERRORS = (
-    3.5  # a model that learns such targets is at tens, and learning them by heart gives a few
-)
+# A model that learns such targets is at tens, and learning them by heart gives a few.
+DENSE_STANDARD_ERRORS = 3.5
 # Below these sums of the learning rates, a sound model may still be where it began.
 SGD_RATE_SUM, RATE_SUM, TRANSFORMER_RATE_SUM = 0.5, 0.02, 1e-3
 RECENT_STEPS, FALLEN = 16, 0.9
@@ -98,9 +97,6 @@ def _is_balanced(look: Pairing) -> bool:
 
 
 def _uses_its_input(look: Pairing) -> bool:
-    if look.dense:
-        return look.own > look.mismatched + DENSE_STANDARD_ERRORS * look.noise
-    return (
-        look.own > look.mismatched + STANDARD_ERRORS * look.noise
-        or look.loss < CONSTANT_SHARE * look.constant_loss
-    )
+    errors = DENSE_STANDARD_ERRORS if look.dense else STANDARD_ERRORS
+    beats_a_constant = not look.dense and look.loss < CONSTANT_SHARE * look.constant_loss
+    return beats_a_constant or look.own > look.mismatched + errors * look.noise

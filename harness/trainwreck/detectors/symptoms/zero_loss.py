@@ -33,10 +33,9 @@ from trainwreck.detectors.symptoms.curves import (
     finite,
     is_policy_run,
     need,
+    symptom,
 )
-from trainwreck.detectors.symptoms.likely_causes import symptom
 
-NAME = "zero-loss"
 OFTEN = 0.01
 MOSTLY = 0.5
 
@@ -69,4 +68,4 @@ def check(run: RunView) -> Fault | None:
         severity = "warning" if repeated or zero.mean() >= OFTEN else "note"
         if repeated and zero[-1]:
             severity = "error"
-    return symptom(NAME, run, severity, step, lines, {"zero_records": count, "records": len(loss)})
+    return symptom(severity, step, lines, {"zero_records": count, "records": len(loss)})

@@ -23,12 +23,18 @@ finished run, load the weights and start a new schedule, instead of resuming.
 import numpy as np
 
 from trainwreck.detectors.base import Fault, RunView, detector
-from trainwreck.detectors.symptoms.curves import CURVES, MIN_RECORDS, SCALER_HALVINGS, finite, need, where
-from trainwreck.detectors.symptoms.likely_causes import symptom
+from trainwreck.detectors.symptoms.curves import (
+    CURVES,
+    MIN_RECORDS,
+    SCALER_HALVINGS,
+    finite,
+    need,
+    symptom,
+    where,
+)
 from trainwreck.detectors.symptoms.stats import fall, streaks
 from trainwreck.run.model import Series
 
-NAME = "zero-lr"
 MIN_STREAK = 3
 MIN_SHARE = 0.1
 SIGMAS = 4
@@ -47,7 +53,7 @@ def check(run: RunView) -> Fault | None:
         f"The learning rate is zero from step {first:,} to {last:,}: {count:,} of {len(rates):,} records."
     ]
     evidence = {"zero_records": count, "records": len(rates), "last_zero_step": last}
-    return symptom(NAME, run, "error" if count == len(rates) else "warning", first, lines, evidence)
+    return symptom("error" if count == len(rates) else "warning", first, lines, evidence)
 
 
 def find_idle_steps(run: RunView) -> tuple[int, int] | None:

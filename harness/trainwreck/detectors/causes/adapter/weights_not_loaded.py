@@ -25,7 +25,7 @@ unwrapped model, so that no name has `module.` or `_orig_mod.` in it, and merge 
 model.
 """
 
-from trainwreck.detectors.base import Family, Fault, NotChecked, RunView, detector, lines
+from trainwreck.detectors.base import Family, Fault, NotChecked, RunView, detector, gravest, lines
 from trainwreck.run.measurements.weights import Load
 
 MOST = 0.5
@@ -53,7 +53,7 @@ def check(run: RunView) -> Fault | None:
         if _lost(load) and not any(_makes_up_for(later, load) for later in loads[index + 1 :])
     ]
     faults = [*map(_unfilled, standing), *(_inert(load) for load in loads if load.inert and not _lost(load))]
-    if fault := min(faults, key=lambda fault: fault.severity == "note", default=None):
+    if fault := gravest(faults):
         return fault
     for load in loads:
         if load.loader in _OF_TRAINER and (load.values is None or load.values.unseen):
@@ -84,17 +84,16 @@ def _is_of_an_adapter(load: Load) -> bool:
 
 
 def _inert(load: Load) -> Fault:
-    evidence = load.measurements() | {"lost": 0}
+    message = "The adapter that was loaded does nothing: every lora_B weight is still zero."
+    fix = "Save the adapter after training, from the model that was trained, and load that folder."
     if load.at_generate:
         message = lines(
             "generate uses an adapter that does nothing: every lora_B weight is still zero.",
             "It was built from a saved config, and the saved weights were never read.",
         )
         fix = "Load it with PeftModel.from_pretrained(base, folder). get_peft_model makes a new, untrained adapter."
-        return Fault("warning", message, fix, load.step, evidence, at="generate")
-    message = "The adapter that was loaded does nothing: every lora_B weight is still zero."
-    fix = "Save the adapter after training, from the model that was trained, and load that folder."
-    return Fault("warning", message, fix, load.step, evidence)
+    at = "generate" if load.at_generate else ""
+    return Fault("warning", message, fix, load.step, load.measurements() | {"lost": 0}, at=at)
 
 
 def _lost(load: Load) -> int:

@@ -35,21 +35,18 @@ def check(run: RunView) -> Fault | None:
                 "Switch its randomness off in eval mode.",
             )
         return None
-    message = lines(
-        "A sample's output depends on the other samples of its batch, even in eval mode."
-        if is_mixed
-        else "The model gives different samples the very same output.",
-        f"Replacing another sample changed it by {probe.neighbour:.1%} of the change in that sample's own output."
-        if is_mixed
-        else None,
-        f"{some_of(probe.sequence_first)} has batch_first=False, and so takes the batch axis for time."
-        if probe.sequence_first
-        else None,
-    )
+    message = "The model gives different samples the very same output."
+    if is_mixed:
+        message = lines(
+            "A sample's output depends on the other samples of its batch, even in eval mode.",
+            f"Replacing another sample changed it by {probe.neighbour:.1%} of the change in that sample's own output.",
+        )
     evidence = {"moved": probe.neighbour, "noise": probe.repeat, "modules": probe.sequence_first}
     if probe.sequence_first:
-        return Fault(
-            "error", message, "Build it with batch_first=True.", probe.step, evidence, setting="batch_first"
+        message += (
+            f"\n{some_of(probe.sequence_first)} has batch_first=False, and so takes the batch axis for time."
         )
+        fix = "Build it with batch_first=True."
+        return Fault("error", message, fix, probe.step, evidence, setting="batch_first")
     fix = "Look for a softmax, mean or normalization over dim 0, and for a view or reshape that should be a permute."
     return Fault("warning", message, fix, probe.step, evidence)

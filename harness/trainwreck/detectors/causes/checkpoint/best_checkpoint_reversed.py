@@ -14,50 +14,22 @@ import re
 from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector
 from trainwreck.run.measurements.weights import CheckpointChoice
 
-_ERRORS = {
-    "loss",
-    "wer",
-    "cer",
-    "ter",
-    "perplexity",
-    "ppl",
-    "mse",
-    "rmse",
-    "mae",
-    "mape",
-    "error",
-    "fid",
-    "nll",
-}
-_SCORES = {
-    "accuracy",
-    "acc",
-    "f1",
-    "bleu",
-    "sacrebleu",
-    "rouge1",
-    "rouge2",
-    "rougel",
-    "auc",
-    "precision",
-    "recall",
-}
-_NEGATIONS = {"neg", "negative", "minus", "inv", "inverse", "reduction"}
+_ERROR = re.compile(r"\b(loss|wer|cer|ter|perplexity|ppl|mse|rmse|mae|mape|error|fid|nll)\b")
+_SCORE = re.compile(r"\b(accuracy|acc|f1|bleu|sacrebleu|rouge[12l]|auc|precision|recall)\b")
+_NEGATION = re.compile(r"\b(neg|negative|minus|inv|inverse|reduction)\b")
 
 
 @detector(CheckpointChoice, needs_step=False, at="arguments")
 def check(run: RunView) -> Fault | None:
     event = run.first(CheckpointChoice, "No Trainer picks a best checkpoint.")
     metric, greater = event.metric, event.greater_is_better
-    words = set(re.split(r"[\W_]+", metric.lower()))
-    is_error, is_score = bool(words & _ERRORS), bool(words & _SCORES)
-    if is_error == is_score or words & _NEGATIONS:
+    words = metric.lower().replace("_", " ")
+    is_error, is_score = bool(_ERROR.search(words)), bool(_SCORE.search(words))
+    if is_error == is_score or _NEGATION.search(words):
         raise NotApplicable("The metric's name does not say which way is better.")
     if greater == is_score:
         return None
-    message = (
-        f"Trainer will keep the worst checkpoint as the best: it takes the {'highest' if greater else 'lowest'} "
-        f"{metric}."
-    )
+    kept = "highest" if greater else "lowest"
+    message = f"Trainer will keep the worst checkpoint as the best: it takes the {kept} {metric}."
     fix = f"Set greater_is_better={is_score} in the training arguments."
     return Fault("warning", message, fix, event.step, event.measurements(), setting="greater_is_better")

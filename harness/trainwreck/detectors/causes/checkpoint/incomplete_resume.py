@@ -19,7 +19,7 @@ loop, save and load the optimizer's and the scheduler's `state_dict`.
 
 import math
 
-from trainwreck.detectors.base import Fault, RunView, Severity, detector
+from trainwreck.detectors.base import Fault, RunView, Severity, detector, gravest
 from trainwreck.run.measurements.weights import Start
 from trainwreck.run.records.settings import Settings
 
@@ -31,18 +31,14 @@ _Finding = tuple[Severity, str, str]
 @detector(Settings, Start, at="load, model, optimizer")
 def check(run: RunView) -> Fault | None:
     found = run.first(Start, "No optimizer was seen to step.")
-    findings = [
-        finding
-        for rule in (_restarted, _without_optimizer, _without_schedule, _decayed_twice)
-        if (finding := rule(run, found, found.step))
-    ]
-    gravest = min(findings, key=lambda finding: finding[0] == "note", default=None)
-    return gravest and Fault(*gravest, found.step, found.measurements())
+    rules = (_restarted, _without_optimizer, _without_schedule, _decayed_twice)
+    findings = filter(None, (rule(run, found) for rule in rules))
+    return gravest(Fault(*finding, found.step, found.measurements()) for finding in findings)
 
 
-def _restarted(run: RunView, found: Start, step: int) -> _Finding | None:
+def _restarted(run: RunView, found: Start) -> _Finding | None:
     saved = found.checkpoint
-    if not saved or step > 1 or saved.step >= saved.max_steps or found.optimizer_state == "restored":
+    if not saved or found.step > 1 or saved.step >= saved.max_steps or found.optimizer_state == "restored":
         return None
     same_plan = saved.max_steps == run.settings.get("max_steps") or saved.same_epoch_length
     message = (
@@ -56,12 +52,12 @@ def _restarted(run: RunView, found: Start, step: int) -> _Finding | None:
     return "warning" if same_plan else "note", message, fix
 
 
-def _without_optimizer(run: RunView, found: Start, step: int) -> _Finding | None:
+def _without_optimizer(run: RunView, found: Start) -> _Finding | None:
     if found.optimizer_state != "empty":
         return None
-    if step > 1:
+    if found.step > 1:
         message = (
-            f"The run resumes at step {step:,} with an empty optimizer.\n"
+            f"The run resumes at step {found.step:,} with an empty optimizer.\n"
             "Where a checkpoint lacks optimizer.pt or scheduler.pt, Trainer restores neither and says nothing."
         )
         return "warning", message, "Save with save_only_model=False, and keep every file of the checkpoint."
@@ -75,12 +71,12 @@ def _without_optimizer(run: RunView, found: Start, step: int) -> _Finding | None
     return "warning" if same_rate else "note", message, fix
 
 
-def _without_schedule(run: RunView, found: Start, step: int) -> _Finding | None:
+def _without_schedule(run: RunView, found: Start) -> _Finding | None:
     restored = found.restored_rate
     if not restored or found.scheduler_step != 0:
         return None
-    for rate in map(run.curve("learning_rate").at, (step, step + 1)):
-        if rate is not None and abs(rate - restored) > RATE_BREAK * restored:
+    for rate in map(run.curve("learning_rate").at, (found.step, found.step + 1)):
+        if _breaks_off(rate, restored):
             message = (
                 "The optimizer's state was restored, but its scheduler starts again from step 0.\n"
                 f"The learning rate was {restored:.3g} in the checkpoint, and is now {rate:.3g}."
@@ -89,14 +85,9 @@ def _without_schedule(run: RunView, found: Start, step: int) -> _Finding | None:
     return None
 
 
-def _decayed_twice(run: RunView, found: Start, step: int) -> _Finding | None:
-    restored, rate = found.restored_rate, run.curve("learning_rate").at(step)
-    if (
-        found.replayed_steps < 2
-        or not restored
-        or rate is None
-        or abs(rate - restored) <= RATE_BREAK * restored
-    ):
+def _decayed_twice(run: RunView, found: Start) -> _Finding | None:
+    restored, rate = found.restored_rate, run.curve("learning_rate").at(found.step)
+    if found.replayed_steps < 2 or not restored or not _breaks_off(rate, restored):
         return None
     message = (
         f"The learning rate was {restored:.3g} in the checkpoint, and training goes on at {rate:.3g}.\n"
@@ -104,3 +95,7 @@ def _decayed_twice(run: RunView, found: Start, step: int) -> _Finding | None:
         "and changed a rate that already held those steps."
     )
     return "warning", message, "Load the scheduler's state_dict, and do not step it to catch up."
+
+
+def _breaks_off(rate: float | None, restored: float) -> bool:
+    return rate is not None and abs(rate - restored) > RATE_BREAK * restored

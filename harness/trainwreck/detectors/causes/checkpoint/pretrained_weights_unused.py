@@ -36,7 +36,7 @@ def check(run: RunView) -> Fault | None:
 
 def _looks_like_fine_tuning(run: RunView) -> bool:
     rank, taken = run.ranks[0], len(run.curve("loss"))
-    planned = run.settings.get("max_steps") or (taken if rank.ending.how == "finished" else None)
+    planned = run.settings.get("max_steps") or (taken if run.finished else None)
     rates = run.curve("learning_rate").values
     rate = run.settings.get("learning_rate") or rates.max(initial=0)
     if not planned or not taken or rate > FINE_TUNING_RATE:

@@ -25,11 +25,8 @@ FEWEST_OTHERS = 12
 def check(run: RunView) -> Fault | None:
     counts = latest_counts(run)
     answer = counts.commonest
-    if (
-        answer is None
-        or answer.rows < FEWEST_ROWS
-        or (share := least_share(answer.rows, counts)) < NOTE_SHARE
-    ):
+    share = least_share(answer.rows, counts) if answer else 0
+    if answer is None or answer.rows < FEWEST_ROWS or share < NOTE_SHARE:
         return None
     others = counts.rows - counts.without_labels - answer.rows
     if answer.tokens < FEWEST_TOKENS or counts.unique_answers < max(OPEN_ENDED * others, FEWEST_OTHERS):

@@ -8,7 +8,7 @@ no other detector measures that fault. The recorder hears warnings even if the s
 **Fix.** Each finding gives its own.
 """
 
-from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
+from trainwreck.detectors.base import Fault, RunView, detector, lines
 from trainwreck.run.measurements.context import LibraryWarning, WarningsHeard
 
 _CAUSES = {
@@ -33,8 +33,7 @@ _CAUSES = {
 
 @detector(LibraryWarning, WarningsHeard, needs_step=False, at="trainer, loader, optimizer")
 def check(run: RunView) -> Fault | None:
-    if not run.events_of(WarningsHeard):
-        raise NotApplicable("The libraries' warnings were not kept, as under --no-text.")
+    run.require(WarningsHeard, "The libraries' warnings were not kept, as under --no-text.")
     for warning in run.events_of(LibraryWarning):
         for phrase, (cause, fix) in _CAUSES.items():
             if phrase in warning.message:

@@ -24,8 +24,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector, lines
-from trainwreck.detectors.evidence import PLAIN_LOSS, rows_of
+from trainwreck.detectors.base import PLAIN_LOSS, Fault, NotApplicable, NotChecked, RunView, detector, lines
+from trainwreck.detectors.evidence import rows_of
 from trainwreck.detectors.objective import require_fixed_targets
 from trainwreck.detectors.sample_scores import Scores, score_samples
 from trainwreck.detectors.symptoms.curves import CURVES
@@ -62,10 +62,6 @@ class _Outliers:
     def excess(self) -> NDArray[Any]:
         return (self.samples["loss"] - self.level) * self.samples["supervised"]
 
-    @property
-    def gravity(self) -> tuple[bool, float]:
-        return self.junk, float(self.sigmas.sum())
-
 
 @detector(
     *CURVES,
@@ -82,16 +78,15 @@ def check(run: RunView) -> Fault | None:
         if not any(rank.samples["length"].any() for rank in run.ranks):
             raise NotApplicable("It judges losses over tokens, and no batch of tokens was seen.")
         raise NotChecked("No loss was seen for single samples, as with a fused loss.", PLAIN_LOSS)
-    if run.settings.get("objective") or any(
-        (r.samples["flags"] & format.PER_SEQUENCE).any() for r in scores.ranks
-    ):
+    flags = np.concatenate([rank.samples["flags"] for rank in scores.ranks])
+    if run.settings.get("objective") or (flags & format.PER_SEQUENCE).any():
         raise NotApplicable("It judges losses over tokens, and this loss is another kind.")
-    if any((rank.samples["flags"] & format.UNKNOWN_AXIS).any() for rank in scores.ranks):
+    if (flags & format.UNKNOWN_AXIS).any():
         raise NotChecked(
             "It is not known which axis of the batch holds the samples.",
             "Draw the batches from a DataLoader, with the samples first.",
         )
-    if sum(len(rank.samples) for rank in scores.ranks) < MIN_SAMPLES:
+    if len(flags) < MIN_SAMPLES:
         raise NotChecked(f"It needs {MIN_SAMPLES} samples with a finite loss.", "Train for longer.")
     found = [
         outliers
@@ -100,8 +95,8 @@ def check(run: RunView) -> Fault | None:
     ]
     if not found:
         return None
-    worst = max(found, key=lambda outliers: outliers.gravity)
-    others = [other for other in found if other is not worst and other.gravity[0] == worst.gravity[0]]
+    worst = max(found, key=lambda outliers: (outliers.junk, outliers.sigmas.sum()))
+    others = [other for other in found if other is not worst and other.junk == worst.junk]
     return _fault(run, worst, sorted(others, key=lambda other: other.step))
 
 
@@ -126,10 +121,8 @@ def _outliers_at(run: RunView, scores: Scores, place: int, read_tokens: bool) ->
     level = float(max(scores.usual[place], min(signs_of_health)))
     if level > WORSENED * max(float(scores.usual[: place + 1].min()), MIN_EXCESS):
         return None
-    if level > math.log(
-        run.settings.get("vocab_size") or math.inf
-    ):  # it does worse than a guess on every row
-        return None
+    if level > math.log(run.settings.get("vocab_size") or math.inf):
+        return None  # it does worse than a guess on every row
     sigmas = scores.sigmas_above(samples, place, level)
     high = (sigmas >= LOOK_SIGMAS) & (samples["loss"] - level >= MIN_EXCESS) & long_enough
     step, junk = int(scores.steps[place]), high & (sigmas >= WARNING_SIGMAS)
@@ -183,6 +176,8 @@ def _fault(run: RunView, worst: _Outliers, others: list[_Outliers]) -> Fault:
     loss = float(np.average(samples["loss"], weights=samples["supervised"]))
     other_rows = [row for other in others for row in _rows(other.samples) if row not in rows]
 
+    other_steps = [other.step for other in others]
+    of_rows = f": {listed('row', other_rows)}" if other_rows else ""
     where = f" on {listed('rank', ranks.tolist())}" if len(run.ranks) > 1 else ""
     which = listed("row", rows).capitalize() if rows else counted(count, "sample")
     text = next((_costliest_words(sample) for sample in odd if sample.text), None)
@@ -193,7 +188,7 @@ def _fault(run: RunView, worst: _Outliers, others: list[_Outliers]) -> Fault:
         if odd
         else None,
         text and f"The text with the highest loss reads {quoted(text)}",
-        _elsewhere(others, other_rows),
+        f"The same at {listed('step', other_steps)}{of_rows}." if others else None,
     )
     evidence = {
         "rows": rows,
@@ -202,13 +197,11 @@ def _fault(run: RunView, worst: _Outliers, others: list[_Outliers]) -> Fault:
         "usual_loss": worst.level,
         "sigmas": float(worst.sigmas.max()),
         "share": share if odd else None,
-        "other_steps": [other.step for other in others],
+        "other_steps": other_steps,
         "other_rows": other_rows,
     }
     fix = f"Read them with `trainwreck inspect --step {worst.step}`, then drop or repair the rows that are junk."
-    return Fault(
-        "warning" if worst.gravity[0] else "note", message, fix, worst.step, evidence, rank=int(ranks[0])
-    )
+    return Fault("warning" if worst.junk else "note", message, fix, worst.step, evidence, rank=int(ranks[0]))
 
 
 def _costliest_words(sample: Sample) -> str:
@@ -220,11 +213,3 @@ def _costliest_words(sample: Sample) -> str:
 
 def _rows(samples: NDArray[Any]) -> list[int]:
     return list(dict.fromkeys(row for row in samples["row"].tolist() if row != format.UNKNOWN))
-
-
-def _elsewhere(others: list[_Outliers], rows: list[int]) -> str | None:
-    if not others:
-        return None
-    return (
-        f"The same at {listed('step', [o.step for o in others])}{': ' + listed('row', rows) if rows else ''}."
-    )

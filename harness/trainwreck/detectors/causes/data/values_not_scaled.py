@@ -13,14 +13,13 @@ to a large target in steps the size of the learning rate. A pretrained model has
 import numpy as np
 
 from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
-from trainwreck.detectors.objective import OBJECTIVE, require_fixed_targets
+from trainwreck.detectors.objective import OBJECTIVE, has_stalled, require_fixed_targets
 from trainwreck.run.measurements.targets import FirstInputs
 from trainwreck.run.measurements.update import LossOperands
 from trainwreck.run.records.settings import Settings
 
 LARGE_INPUT, LARGE_TARGET = 30, 100
 MIN_STEPS = 32
-STALLED = 0.8  # of the early loss
 
 
 @detector(
@@ -52,8 +51,9 @@ def check(run: RunView) -> Fault | None:
     else:
         return None
     evidence = {"inputs": input_size, "targets": target_size}
-    step = run.first_step
-    return Fault("warning" if harm or is_pixels else "note", lines(message, harm), fix, step, evidence)
+    return Fault(
+        "warning" if harm or is_pixels else "note", lines(message, harm), fix, run.first_step, evidence
+    )
 
 
 def _harm(run: RunView) -> str | None:
@@ -64,7 +64,4 @@ def _harm(run: RunView) -> str | None:
         require_fixed_targets(run)
     except NotApplicable:
         return None
-    quarter = len(loss) // 4
-    if len(loss) >= MIN_STEPS and loss[-quarter:].mean() >= STALLED * loss[:quarter].mean() > 0:
-        return "The loss has hardly fallen since."
-    return None
+    return "The loss has hardly fallen since." if len(loss) >= MIN_STEPS and has_stalled(loss) else None

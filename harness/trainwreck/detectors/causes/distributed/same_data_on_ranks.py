@@ -14,10 +14,8 @@ rank, and add the rank to the seed of a loop that draws its own batches. An `Ite
 by `torch.utils.data.get_worker_info()`.
 """
 
-from collections import defaultdict
-
 from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector, lines
-from trainwreck.detectors.evidence import require_ranks
+from trainwreck.detectors.evidence import by_whole_step, require_ranks
 from trainwreck.detectors.wording import listed
 from trainwreck.run.measurements.data import RankBatch
 from trainwreck.run.records.batch import Batch
@@ -28,28 +26,25 @@ FIRST_BATCHES = 4  # that are sampled in a row
 
 @detector(Settings, RankBatch, Batch, at="trainer, loader")
 def check(run: RunView) -> Fault | None:
-    streamed = [one for one in run.on_first_rank(Batch) if one.phase == "train"]
-    streamed = [
-        one for one in streamed if (one.details.get("workers") or 0) > 1 and one.rows is None and one.digest
-    ]
+    unindexed = [one for one in run.on_first_rank(Batch) if one.phase == "train" and one.rows is None]
+    streamed = [one for one in unindexed if (one.details.get("workers") or 0) > 1 and one.digest]
     if fault := _same_from_each_worker(streamed):
         return fault
     if streamed and run.settings["world_size"] < 2:
         return None
     require_ranks(run)
-    digests = defaultdict(list)
-    for event in run.events_of(RankBatch):
-        if not event.data_parallel:
-            raise NotApplicable(
-                "The model is not called through DDP, FSDP or DeepSpeed, so its ranks may share a batch."
-            )
-        digests[event.step].append(event.digest)
-    steps = [step for step, found in digests.items() if len(found) == len(run.ranks)]
+    batches = run.events_of(RankBatch)
+    if not all(batch.data_parallel for batch in batches):
+        raise NotApplicable(
+            "The model is not called through DDP, FSDP or DeepSpeed, so its ranks may share a batch."
+        )
+    by_step = by_whole_step(batches, len(run.ranks))
+    steps = list(by_step)
     if not steps:
         raise NotChecked("No batch was seen on every rank.", "Draw the batches from a torch DataLoader.")
-    if any(len(set(digests[step])) > 1 for step in steps):
+    if any(one.digest != ranks[0].digest for ranks in by_step.values() for one in ranks):
         return None
-    if len(steps) > 1 and len({digests[step][0] for step in steps}) == 1:
+    if len(steps) > 1 and len({ranks[0].digest for ranks in by_step.values()}) == 1:
         raise NotChecked(
             "The checksum, which covers a sample of the inputs, is the same at every step too.",
             "Compare a batch from each rank yourself.",

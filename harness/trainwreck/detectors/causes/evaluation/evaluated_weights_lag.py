@@ -23,8 +23,7 @@ TOWARDS = 0.3  # the cosine below which a distance is only rounding
 
 @detector(End, EvaluatedWeights, at="evaluation, optimizer")
 def check(run: RunView) -> Fault | None:
-    is_over = run.finished
-    last = [one for one in run.events_of(EvaluatedWeights) if is_over and one.step == run.last_step]
+    last = [one for one in run.events_of(EvaluatedWeights) if run.finished and one.step == run.last_step]
     if not last:
         raise NotApplicable("No evaluation was seen after the last step.")
     for one in last:

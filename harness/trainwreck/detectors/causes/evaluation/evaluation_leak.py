@@ -18,6 +18,7 @@ from collections import defaultdict
 
 from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector, lines
 from trainwreck.detectors.causes.evaluation.evaluations import EVALUATION_EVIDENCE, evaluations
+from trainwreck.detectors.evidence import summed
 from trainwreck.run.measurements.evaluation import Evaluation
 
 MIN_ROWS = 16
@@ -33,8 +34,9 @@ _SMALL_RUN = (
 
 @detector(*EVALUATION_EVIDENCE, at="evaluation", sure="at-the-end")
 def check(run: RunView) -> Fault | None:
-    fault = _kept_across_folds(evaluations(run)) or _shared_rows(run)
-    if fault is None and any(event.folds_unseen for event in evaluations(run)):
+    events = evaluations(run)
+    fault = _kept_across_folds(events) or _shared_rows(events, run.settings["world_size"])
+    if fault is None and any(event.folds_unseen for event in events):
         raise NotChecked(
             "The model was trained more than once, and what it learned earlier could not be followed.",
             _SMALL_RUN,
@@ -45,9 +47,8 @@ def check(run: RunView) -> Fault | None:
 def _kept_across_folds(events: list[Evaluation]) -> Fault | None:
     by_evaluation = defaultdict(list)
     for event in events:
-        if (rotation := event.rotation) and rotation.since_trained >= max(
-            TURNED_SHARE * rotation.held_out, MIN_ROWS
-        ):
+        rotation = event.rotation
+        if rotation and rotation.since_trained >= max(TURNED_SHARE * rotation.held_out, MIN_ROWS):
             by_evaluation[event.step, event.source].append((event.rows, rotation.carried_rows))
     for (step, _), calls in by_evaluation.items():
         rows, carried = map(sum, zip(*calls, strict=True))
@@ -62,25 +63,22 @@ def _kept_across_folds(events: list[Evaluation]) -> Fault | None:
     return None
 
 
-def _shared_rows(run: RunView) -> Fault | None:
-    events = [event for event in evaluations(run) if event.source and not event.as_large_as_training]
-    sources = {}
-    for event in events:  # each source's latest evaluation, when the most rows have been trained on
-        sources[event.source] = [
-            one for one in events if (one.source, one.step) == (event.source, event.step)
-        ]
-    counted_rows = [calls for calls in sources.values() if sum(call.rows for call in calls) >= MIN_ROWS]
+def _shared_rows(events: list[Evaluation], ranks: int) -> Fault | None:
+    events = [event for event in events if event.source and not event.as_large_as_training]
+    # Each source's latest evaluation, when the most rows have been trained on.
+    latest = {event.source: event.step for event in events}
+    sources = [[one for one in events if (one.source, one.step) == key] for key in latest.items()]
+    counted_rows = [calls for calls in sources if summed(calls).rows >= MIN_ROWS]
     if not counted_rows:
         raise NotApplicable(
             f"No evaluation on {MIN_ROWS} rows or more, apart from the training set, was seen."
         )
     oversampled = next(filter(_is_split_after_oversampling, counted_rows), None)
     calls = oversampled or min(counted_rows, key=_share)
-    share = _share(calls)
-    rows = sum(call.rows for call in calls)
+    share, rows = _share(calls), summed(calls).rows
     if share < LEAK_SHARE:
         # Each rank knows only its own rows.
-        known = min(call.remembered for call in calls) / run.settings["world_size"]
+        known = min(call.remembered for call in calls) / ranks
         if share >= LEAK_SHARE * known or rows * known < MIN_ROWS:
             raise NotChecked(
                 f"Each evaluation row was looked for among only {known:.0%} of the training rows.", _SMALL_RUN
@@ -102,9 +100,8 @@ def _shared_rows(run: RunView) -> Fault | None:
 
 def _is_split_after_oversampling(calls: list[Evaluation]) -> bool:
     """Scoring all the data also mixes trained rows with unseen ones, but does not favour the repeated rows."""
-    oversampled = sum(call.oversampled_rows for call in calls)
-    is_most = 2 * oversampled > sum(call.trained_rows for call in calls)
-    return is_most and LEAK_SHARE <= _share(calls) < WHOLE_SHARE
+    seen = summed(calls)
+    return 2 * seen.oversampled_rows > seen.trained_rows and LEAK_SHARE <= _share(calls) < WHOLE_SHARE
 
 
 def _is_natural_text(call: Evaluation) -> bool:

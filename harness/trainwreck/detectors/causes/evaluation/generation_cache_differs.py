@@ -37,18 +37,15 @@ def check(run: RunView) -> Fault | None:
                 "Call generate in eval mode.",
             )
         return None
-    by_checkpoints = probe.training and probe.checkpointing
+    if probe.training and probe.checkpointing:
+        why = "The model is in training mode with gradient checkpointing, which can switch the key-value cache off."
+        fix, setting = "Call model.eval() before generate.", None
+    else:
+        why = "The key-value cache, or the positions that go with it, is wrong."
+        fix, setting = "Pass use_cache=False to generate, or repair the cache.", "use_cache"
     message = lines(
         "After its first token, generate gets other logits than a forward pass over the same text gives.",
         f"They differ by {probe.later_token:.0%} of their size, and by {probe.first_token:.0%} at the first token.",
-        "The model is in training mode with gradient checkpointing, which can switch the key-value cache off."
-        if by_checkpoints
-        else "The key-value cache, or the positions that go with it, is wrong.",
+        why,
     )
-    fix = (
-        "Call model.eval() before generate."
-        if by_checkpoints
-        else "Pass use_cache=False to generate, or repair the cache."
-    )
-    setting = None if by_checkpoints else "use_cache"
     return Fault("warning", message, fix, probe.step, probe.measurements(), setting=setting)

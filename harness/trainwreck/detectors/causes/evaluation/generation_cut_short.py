@@ -11,7 +11,7 @@ longer. Replies that run to the default limit are otherwise a note.
 
 import numpy as np
 
-from trainwreck.detectors.base import Fault, RunView, detector, lines
+from trainwreck.detectors.base import Fault, RunView, detector, gravest, lines
 from trainwreck.detectors.evidence import generate_events
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.generation import Generation
@@ -21,8 +21,7 @@ RECENT_SAMPLES = 1024
 
 @detector(Generation, needs_step=False, at="generate", warned="default `max_length`")
 def check(run: RunView) -> Fault | None:
-    faults = [fault for call in generate_events(run) if (fault := _fault(run, call))]
-    return min(faults, key=lambda fault: fault.severity == "note", default=None)
+    return gravest(_fault(run, call) for call in generate_events(run))
 
 
 def _fault(run: RunView, call: Generation) -> Fault | None:

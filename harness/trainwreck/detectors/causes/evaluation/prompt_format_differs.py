@@ -12,7 +12,7 @@ pass. Plain texts that only share their first few words get a note.
 add_generation_prompt=True)`.
 """
 
-from trainwreck.detectors.base import Fault, RunView, Severity, detector, lines
+from trainwreck.detectors.base import Fault, RunView, detector, lines
 from trainwreck.detectors.wording import counted, quoted
 from trainwreck.run.measurements.evaluation import PromptFormat
 from trainwreck.run.records.progress import KeptBatch
@@ -37,22 +37,18 @@ def _fault(event: PromptFormat, run: RunView) -> Fault:
         opening = frame if text else "a special token"
         message = f"Every later prompt begins with {opening}, which no sampled training text holds."
         fix = "Train with the same chat template: give the rows as messages. Or prompt the model as it was trained."
-        # Plain text may be meant to teach a chat model facts, and no answers.
-        severity: Severity = "warning" if event.prompted else "note"
-        return Fault(severity, message, fix, event.step, {"part": event.part, "frame": text}, at=event.source)
-    learned = (
-        "Every training text starts with" if event.part == "start" else "Every training prompt ends with"
-    )
-    later = "The prompts of generate" if event.source == "generate" else "The evaluation's inputs"
-    is_a_template = event.lacks_special or event.prompted or event.frame_tokens >= LONG_FRAME
-    fix = "Build them as in training: with its prefix, or with apply_chat_template(..., add_generation_prompt=True)."
-    return Fault(
-        "warning" if is_a_template else "note",
-        lines(
-            f"{later} lack the format that the model was trained on.", f"{learned} {frame}, and they do not."
-        ),
-        fix,
-        event.step,
-        {"part": event.part, "frame": text},
-        at=event.source,
-    )
+        is_a_template = event.prompted  # plain text may be meant to teach a chat model facts, and no answers
+    else:
+        later = "The prompts of generate" if event.source == "generate" else "The evaluation's inputs"
+        learned = "text starts" if event.part == "start" else "prompt ends"
+        message = lines(
+            f"{later} lack the format that the model was trained on.",
+            f"Every training {learned} with {frame}, and they do not.",
+        )
+        fix = (
+            "Build them as in training: with its prefix, "
+            "or with apply_chat_template(..., add_generation_prompt=True)."
+        )
+        is_a_template = event.lacks_special or event.prompted or event.frame_tokens >= LONG_FRAME
+    evidence = {"part": event.part, "frame": text}
+    return Fault("warning" if is_a_template else "note", message, fix, event.step, evidence, at=event.source)

@@ -11,8 +11,7 @@ next to nothing is left. A call before `backward`, after `step`, or on a used-up
 order.
 """
 
-from trainwreck.detectors.base import Fault, NotChecked, RunView, detector, lines
-from trainwreck.detectors.evidence import TWO_STEPS
+from trainwreck.detectors.base import TWO_STEPS, Fault, NotChecked, RunView, detector, lines
 from trainwreck.run.measurements.update import Clipping
 
 KEPT_SHARE = 0.02

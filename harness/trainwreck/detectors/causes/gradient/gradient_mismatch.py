@@ -19,14 +19,14 @@ train on one device. If that is sound, test the copies between your GPUs and try
 """
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trainwreck.detectors.base import Fault, NotChecked, RunView, detector, lines
+from trainwreck.detectors.base import PLAIN_RUN, Fault, NotChecked, RunView, detector, lines
 from trainwreck.detectors.causes.gradient.added_noise import added_noise
-from trainwreck.detectors.needs import PLAIN_RUN
+from trainwreck.detectors.evidence import by_whole_step
 from trainwreck.run.format import unpack
 from trainwreck.run.measurements.probes import GradientReplay
 from trainwreck.run.model import Floats
@@ -42,11 +42,12 @@ _OTHER_CAUSES = "Remove hooks and code that change `.grad`. If it stays, train o
 
 
 @dataclass(frozen=True)
-class _Comparison:
+class Comparison:
     step: int
     cosine: float
     flipped: float
     noise: float | None = None  # a `distance`; None where it was not measured
+    ranks: Sequence[GradientSample] = ()  # the samples that were compared, unless it is of a replay
 
     @property
     def agrees(self) -> bool:
@@ -61,26 +62,31 @@ class _Comparison:
     def is_wrong(self) -> bool:
         return not self.agrees and self.noise is not None and self.distance > NOISE_MULTIPLE * self.noise
 
+    @property
+    def applied_and_computed(self) -> tuple[Floats, Floats]:
+        computed = np.mean([_values(sample.computed, sample.tensors) for sample in self.ranks], axis=0)
+        return _values(self.ranks[0].applied, self.ranks[0].tensors), computed
+
+    @property
+    def factor(self) -> float:
+        """By which the script, its clipping or its loss scale has changed the gradient's size."""
+        return _share(*self.applied_and_computed)
+
 
 @detector(Settings, GradientSample, GradientReplay, at="backward", replaced="forward|backward|training_step")
 def check(run: RunView) -> Fault | None:
-    samples, by_step = run.events_of(GradientSample), _samples_by_step(run)
-    if fault := _never_zeroed([sample for at_once in by_step.values() for sample in at_once]):
+    samples = run.events_of(GradientSample)
+    taken = [sample for sample in samples if sample.applied is not None]
+    followed = followed_gradients(run)
+    if fault := _never_zeroed(taken) or _changed_on_purpose([one for one in followed if one.is_wrong]):
         return fault
-    followed = _followed(by_step, run.settings["world_size"])
-    changed = next((one for one in followed if one.is_wrong), None)
-    if changed and all(sample.by_hand for sample in by_step[changed.step]):
-        return _set_by_the_script(changed)
-    noises = [_noise_in(by_step[one.step]) for one in followed if one.is_wrong]
-    if changed and noises[0] and 2 * noises.count(None) < len(noises):
-        return _noise_added(changed, noises[0])
     replayed = [found for replay in run.events_of(GradientReplay) if (found := _in_a_replay(replay))]
     for comparisons, source in (
         (followed, "The gradient that the backward pass computed"),
         (replayed, "Computed again on one device, it"),
     ):
         if wrong := next((one for one in comparisons if one.is_wrong), None):
-            repeated_at = next((sample.repeated_at for sample in by_step[wrong.step]), None)
+            repeated_at = next((sample.repeated_at for sample in taken if sample.step == wrong.step), None)
             return _mismatch(wrong, source, comparisons, repeated_at)
     if not followed:
         gave_up = next((sample.gave_up for sample in samples if sample.gave_up is not None), None)
@@ -97,29 +103,11 @@ def check(run: RunView) -> Fault | None:
     return None
 
 
-def cosines_with_the_computed_gradient(run: RunView) -> list[float]:
-    """Of the applied gradient, at each step that was sampled."""
-    return [comparison.cosine for comparison in _followed(_samples_by_step(run), run.settings["world_size"])]
-
-
-def factors_on_the_computed_gradient(run: RunView) -> list[float]:
-    """By which the script, its clipping or its loss scale has changed the gradient's size, at each sampled step."""
-    by_step = _samples_by_step(run)
-    steps = (by_step[comparison.step] for comparison in _followed(by_step, run.settings["world_size"]))
-    return [_share(_values(ranks[0].applied, ranks[0].tensors), _mean_computed(ranks)) for ranks in steps]
-
-
-def _samples_by_step(run: RunView) -> dict[int, list[GradientSample]]:
-    by_step = defaultdict(list)
-    for sample in run.events_of(GradientSample):
-        if sample.applied is not None:
-            by_step[sample.step].append(sample)
-    return by_step
-
-
-def _followed(by_step: dict[int, list[GradientSample]], world_size: int) -> list[_Comparison]:
-    complete = [ranks for ranks in by_step.values() if len(ranks) == world_size]
-    return [found for ranks in complete if (found := _on_its_way(ranks))]
+def followed_gradients(run: RunView) -> list[Comparison]:
+    """The applied gradient against the computed one, at each step that was sampled on every rank."""
+    taken = [sample for sample in run.events_of(GradientSample) if sample.applied is not None]
+    steps = by_whole_step(taken, run.settings["world_size"])
+    return [found for ranks in steps.values() if (found := _on_its_way(ranks))]
 
 
 def _never_zeroed(samples: list[GradientSample]) -> Fault | None:
@@ -138,35 +126,30 @@ def _never_zeroed(samples: list[GradientSample]) -> Fault | None:
     return None
 
 
-def _set_by_the_script(changed: _Comparison) -> Fault:
-    message = lines(
-        "The script sets `.grad` itself, to something other than the gradient of the last loss.",
-        f"At step {changed.step:,} the two have a cosine similarity of {changed.cosine:.2f}.",
-    )
-    fix = "Nothing, if that is your method, as in gradient surgery or DP-SGD."
-    return Fault("note", message, fix, changed.step, {"cosine": changed.cosine})
-
-
-def _noise_in(ranks: list[GradientSample]) -> float | None:
-    if any(sample.repeated_at for sample in ranks):
+def _changed_on_purpose(wrong: list[Comparison]) -> Fault | None:
+    if not wrong:
         return None
-    return added_noise(_values(ranks[0].applied, ranks[0].tensors), _mean_computed(ranks))
+    first, noises = wrong[0], list(map(_noise_in, wrong))
+    evidence = {"cosine": first.cosine}
+    if all(sample.by_hand for sample in first.ranks):
+        what = "The script sets `.grad` itself, to something other than the gradient of the last loss."
+        fix = "Nothing, if that is your method, as in gradient surgery or DP-SGD."
+    elif (size := noises[0]) and 2 * noises.count(None) < len(noises):
+        what = f"The applied gradient differs from the computed one by noise of one size in every tensor, {size:.2g}."
+        fix, evidence["noise"] = f"Nothing, if you add that noise. Otherwise: {_OTHER_CAUSES}", size
+    else:
+        return None
+    message = lines(what, f"At step {first.step:,} the two have a cosine similarity of {first.cosine:.2f}.")
+    return Fault("note", message, fix, first.step, evidence)
 
 
-def _mean_computed(ranks: list[GradientSample]) -> Floats:
-    return np.mean([_values(sample.computed, sample.tensors) for sample in ranks], axis=0)
+def _noise_in(comparison: Comparison) -> float | None:
+    if any(sample.repeated_at for sample in comparison.ranks):
+        return None
+    return added_noise(*comparison.applied_and_computed)
 
 
-def _noise_added(changed: _Comparison, size: float) -> Fault:
-    message = lines(
-        f"The applied gradient differs from the computed one by noise of one size in every tensor, {size:.2g}.",
-        f"At step {changed.step:,} the two have a cosine similarity of {changed.cosine:.2f}.",
-    )
-    fix = f"Nothing, if you add that noise. Otherwise: {_OTHER_CAUSES}"
-    return Fault("note", message, fix, changed.step, {"cosine": changed.cosine, "noise": size})
-
-
-def _mismatch(wrong: _Comparison, source: str, others: list[_Comparison], repeated_at: int | None) -> Fault:
+def _mismatch(wrong: Comparison, source: str, others: list[Comparison], repeated_at: int | None) -> Fault:
     last_sound = max((one.step for one in others if one.agrees and one.step < wrong.step), default=None)
     message = lines(
         f"The gradient that was applied at step {wrong.step:,} is not the gradient of that step's loss.",
@@ -178,11 +161,11 @@ def _mismatch(wrong: _Comparison, source: str, others: list[_Comparison], repeat
         f"At step {last_sound:,} the two still agreed." if last_sound and not repeated_at else None,
     )
     evidence = {"cosine": wrong.cosine, "flipped_signs": wrong.flipped, "probed_step": wrong.step}
-    evidence_of_onset = {"last_sound_step": last_sound}
-    return Fault("error", message, _OTHER_CAUSES, repeated_at or wrong.step, evidence | evidence_of_onset)
+    step = repeated_at or wrong.step
+    return Fault("error", message, _OTHER_CAUSES, step, {**evidence, "last_sound_step": last_sound})
 
 
-def _on_its_way(ranks: list[GradientSample]) -> _Comparison | None:
+def _on_its_way(ranks: list[GradientSample]) -> Comparison | None:
     """From the backward passes to the optimizer."""
     applied = [_values(sample.applied, sample.tensors) for sample in ranks]
     computed = [_values(sample.computed, sample.tensors) for sample in ranks]
@@ -193,10 +176,10 @@ def _on_its_way(ranks: list[GradientSample]) -> _Comparison | None:
     # Ranks that do not share their gradients are `replica-drift`'s to report.
     candidates = [np.sum(computed, axis=0), computed[0]][: len(ranks)]
     found = [one for other in candidates if (one := _compare(ranks[0].step, applied[0], other, noise))]
-    return max(found, key=lambda comparison: comparison.cosine, default=None)
+    return replace(max(found, key=lambda one: one.cosine), ranks=ranks) if found else None
 
 
-def _in_a_replay(replay: GradientReplay) -> _Comparison | None:
+def _in_a_replay(replay: GradientReplay) -> Comparison | None:
     recomputed = _values(replay.recomputed, replay.tensors)
     tries = [_values(packed, replay.tensors) for packed in (replay.repeated, replay.reseeded) if packed]
     spread = [one.distance for again in tries if (one := _compare(replay.step, recomputed, again))]
@@ -204,7 +187,7 @@ def _in_a_replay(replay: GradientReplay) -> _Comparison | None:
     return _compare(replay.step, _values(replay.original, replay.tensors), recomputed, noise)
 
 
-def _compare(step: int, first: Floats, second: Floats, noise: float | None = None) -> _Comparison | None:
+def _compare(step: int, first: Floats, second: Floats, noise: float | None = None) -> Comparison | None:
     if not (np.isfinite(first).all() and np.isfinite(second).all()):
         return None
     both = (first != 0) & (second != 0)
@@ -215,7 +198,7 @@ def _compare(step: int, first: Floats, second: Floats, noise: float | None = Non
     cosines = (first * second)[used].sum(axis=1) / lengths
     flipped = (first * second < 0)[used].sum(axis=1) / both[used].sum(axis=1)
     # The median, since a weight that cannot affect the loss, such as a key's bias, has only rounding noise.
-    return _Comparison(step, float(np.median(cosines)), float(np.median(flipped)), noise)
+    return Comparison(step, float(np.median(cosines)), float(np.median(flipped)), noise)
 
 
 def _share(part: Floats, whole: Floats) -> float:

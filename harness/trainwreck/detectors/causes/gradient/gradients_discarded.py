@@ -13,6 +13,7 @@ passes, or gets a warning where the applied gradient cannot be sampled.
 """
 
 from trainwreck.detectors.base import (
+    PLAIN_RUN,
     Fault,
     NotApplicable,
     NotChecked,
@@ -21,8 +22,7 @@ from trainwreck.detectors.base import (
     detector,
     lines,
 )
-from trainwreck.detectors.causes.gradient.gradient_mismatch import cosines_with_the_computed_gradient
-from trainwreck.detectors.needs import PLAIN_RUN
+from trainwreck.detectors.causes.gradient.gradient_mismatch import followed_gradients
 from trainwreck.run.measurements.update import BatchesUsed
 from trainwreck.run.records.gradients import GradientSample
 from trainwreck.run.records.settings import Settings
@@ -40,7 +40,7 @@ def check(run: RunView) -> Fault | None:
         if run.settings.get("sharded") and any(step.used > 1 for step in steps):
             raise NotChecked("The gradients are sharded, so it is not seen when they are zeroed.", PLAIN_RUN)
         return None
-    cosines = cosines_with_the_computed_gradient(run)
+    cosines = [one.cosine for one in followed_gradients(run)]
     if min(cosines, default=1) < UNCHANGED:  # the script has put the other batches' gradients back
         return None
     last = steps[-1]

@@ -21,16 +21,16 @@ import numpy as np
 from trainwreck.detectors.base import Fault, RunView, detector, lines
 from trainwreck.detectors.causes.precision.fp16_epsilon import is_vanished_epsilon, step_that_spoiled
 from trainwreck.detectors.causes.precision.fp16_overflow import is_overflow
-from trainwreck.detectors.dropped_nans import DROPPED, nans_were_dropped
-from trainwreck.detectors.evidence import (
+from trainwreck.detectors.nans import (
+    DROPPED,
     NAN_EVIDENCE,
-    batch_behind,
-    batch_line,
     first_nan_origin,
+    nans_were_dropped,
     origin_evidence,
-    rows_of,
+    rows_behind,
     what_the_log_showed,
 )
+from trainwreck.detectors.wording import listed
 from trainwreck.run.measurements.update import LossOperands
 from trainwreck.run.records.gradients import NanOrigin
 
@@ -55,11 +55,14 @@ def check(run: RunView) -> Fault | None:
         return _bad_weight(run, origin)
     narrowed = _in_the_loss(run, origin)
     where, fix = narrowed or _in_a_pass(origin)
-    rows = rows_of(batch_behind(run, origin))
+    rows = rows_behind(run, origin)
     log_line, logged = what_the_log_showed(run, step)
     evidence = {**origin_evidence(origin), "rows": rows, "logged_loss": logged}
     dropped = nans_were_dropped(run, step)
-    message = lines(where, DROPPED if dropped else None, log_line, batch_line(rows, step))
+    held = f"The batch held {listed('row', rows)}. To see it" if rows else "To see the batch"
+    message = lines(
+        where, DROPPED if dropped else None, log_line, f"{held}: trainwreck inspect --step {step}"
+    )
     at = "loss, forward" if narrowed else ""
     return Fault("warning" if dropped else "error", message, fix, step, evidence, rank=origin.rank, at=at)
 
@@ -76,9 +79,8 @@ def _in_the_loss(run: RunView, origin: NanOrigin) -> tuple[str, str] | None:
             ),
             "Drop those rows, or select the known targets and their predictions before you compute the loss.",
         )
-    if origin.stage != "loss" and not (
-        origin.stage == "backward" and origin.replayed and origin.module is None
-    ):
+    is_behind_the_model = origin.stage == "backward" and origin.replayed and origin.module is None
+    if origin.stage != "loss" and not is_behind_the_model:
         return None
     samples = next(rank.samples for rank in run.ranks if rank.rank == origin.rank)
     sizes = np.unique(samples["step"][samples["step"] <= origin.step], return_counts=True)[1]
@@ -115,14 +117,12 @@ def _in_a_pass(origin: NanOrigin) -> tuple[str, str]:
     if origin.module is not None:
         operation = f", by {origin.operation} in {origin.dtype}" if origin.operation is not None else ""
         module = f"{origin.module or 'the model'} ({origin.module_class})"
-        hint = (
-            "a root, norm or power at zero, or a `where` that hides a NaN"
-            if origin.stage == "backward"
-            else None
-        )
+        hint = "a division by zero, a logarithm or root of a negative, or an overflow"
+        if origin.stage == "backward":
+            hint = "a root, norm or power at zero, or a `where` that hides a NaN"
         return (
             f"The first NaN or infinity was made in the {origin.stage} pass of {module}{operation}.",
-            f"Check that module for {hint or 'a division by zero, a logarithm or root of a negative, or an overflow'}.",
+            f"Check that module for {hint}.",
         )
     if origin.stage == "backward":
         return (

@@ -20,9 +20,8 @@ from dataclasses import asdict
 
 import numpy as np
 
-from trainwreck.detectors.base import Fault, NotChecked, RunView, Severity, detector, lines
+from trainwreck.detectors.base import TWO_STEPS, Fault, NotChecked, RunView, Severity, detector, lines
 from trainwreck.detectors.causes.preference.dpo_no_signal import is_at_ln2
-from trainwreck.detectors.evidence import TWO_STEPS
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.update import GradientReach, PreferenceFigures, Tally
 from trainwreck.run.records.progress import Layers

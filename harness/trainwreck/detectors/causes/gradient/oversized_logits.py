@@ -16,8 +16,7 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector, lines
-from trainwreck.detectors.evidence import PLAIN_LOSS
+from trainwreck.detectors.base import PLAIN_LOSS, Fault, NotApplicable, NotChecked, RunView, detector, lines
 from trainwreck.run import format
 from trainwreck.run.records.progress import Layers
 from trainwreck.run.records.settings import OutputHead, Settings
@@ -44,36 +43,26 @@ def check(run: RunView) -> Fault | None:
 
     head: OutputHead | None = run.settings.get("output_head")
     tied = head is not None and len(head.names) > 1
-    large = head is not None and head.row_norm >= LARGE_ROW_NORM
-    gradient_line, gradient = _gradient(run)
-    head_line = None
-    if head and large:
+    head_line, setting = None, None
+    fix = "Check how the output head and the last norm were loaded or initialised."
+    if head and head.row_norm >= LARGE_ROW_NORM:
         what = f"is tied to the input embeddings, {head.names[0]}" if tied else f"is {head.names[0]}"
         head_line = (
             f"The output head {what}, whose rows have a norm of {head.row_norm:,.0f}. "
             "That scales every logit, and every gradient that flows back from them."
         )
+        if tied:
+            setting = "tie_word_embeddings"
+            fix = f"Keep the checkpoint's own output head: load with {setting}=False, and do not tie it afterwards."
+    gradient_line, gradient = _gradient(run)
     message = lines(
         f"The first loss is {loss:,.0f} per token, {loss / chance:,.0f} times the {chance:.1f} of random guessing: "
         "the logits are far too large.",
         head_line,
         gradient_line,
     )
-    fix = (
-        "Keep the checkpoint's own output head: load with tie_word_embeddings=False, and do not tie it afterwards."
-        if tied and large
-        else "Check how the output head and the last norm were loaded or initialised."
-    )
-    evidence = {
-        "loss": loss,
-        "chance_loss": chance,
-        "tied": tied,
-        "head_row_norm": head and head.row_norm,
-        **gradient,
-    }
-    return Fault(
-        "error", message, fix, step, evidence, setting="tie_word_embeddings" if tied and large else None
-    )
+    evidence = {"loss": loss, "chance_loss": chance, "tied": tied, "head_row_norm": head and head.row_norm}
+    return Fault("error", message, fix, step, {**evidence, **gradient}, setting=setting)
 
 
 def _gradient(run: RunView) -> tuple[str | None, dict[str, object]]:

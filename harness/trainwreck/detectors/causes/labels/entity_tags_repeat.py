@@ -11,6 +11,7 @@ entity at each B- tag, and returns names in pieces.
 """
 
 from trainwreck.detectors.base import Fault, RunView, detector, lines
+from trainwreck.detectors.evidence import summed
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.targets import EntityTags
 
@@ -20,8 +21,8 @@ SHARE = 0.2
 
 @detector(EntityTags, at="trainer, loader")
 def check(run: RunView) -> Fault | None:
-    events = run.require(EntityTags, "No token classifier with B- and I- tags in id2label was seen.")
-    beginnings, repeated = sum(one.beginnings for one in events), sum(one.repeated for one in events)
+    seen = summed(run.require(EntityTags, "No token classifier with B- and I- tags in id2label was seen."))
+    beginnings, repeated = seen.beginnings, seen.repeated
     if repeated < max(MIN_REPEATS, SHARE * beginnings):
         return None
     message = lines(
@@ -30,4 +31,4 @@ def check(run: RunView) -> Fault | None:
         "The pipeline will split names into pieces.",
     )
     fix = "When you align the labels with word_ids(), give a word's later tokens the I- tag, or -100."
-    return Fault("warning", message, fix, events[0].step, {"beginnings": beginnings, "repeated": repeated})
+    return Fault("warning", message, fix, seen.step, {"beginnings": beginnings, "repeated": repeated})

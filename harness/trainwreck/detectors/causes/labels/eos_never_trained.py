@@ -12,15 +12,8 @@ text and never generates. Rows with a single target, and blocks of plain text wh
 labels by `attention_mask` and not by id.
 """
 
-from trainwreck.detectors.base import (
-    Fault,
-    NotApplicable,
-    NotChecked,
-    RunView,
-    Severity,
-    detector,
-    lines,
-)
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, Severity, detector, lines
+from trainwreck.detectors.evidence import summed
 from trainwreck.detectors.label_counts import NAME_THE_TOKENIZER, target_events
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.data import Labels
@@ -39,19 +32,20 @@ def check(run: RunView) -> Fault | None:
     events = [event for event in target_events(run) if event.generative]
     if not events:
         raise NotApplicable("The model is not taught to write text.")
-    if not events[0].has_stop:
+    seen = summed(events)
+    if not seen.has_stop:
         raise NotChecked("No tokenizer with an end-of-sequence token was seen.", NAME_THE_TOKENIZER)
-    if sum(event.stop_targets for event in events):
+    if seen.stop_targets:
         return None
 
-    rows, prompted = sum(event.taught_rows for event in events), sum(event.prompted for event in events)
+    rows = seen.taught_rows
     lengths = [length for event in events for length in event.lengths]
     longest = max(lengths, default=0)
     shorter = sum(length < longest for length in lengths)
-    whole = max(shorter, sum(event.ends_in_masked_eos for event in events))
+    whole = max(shorter, seen.ends_in_masked_eos)
     separate_rows = whole >= max(MIN_WHOLE_ROWS, MIN_WHOLE_SHARE * len(lengths))
-    cut_answers = not separate_rows and prompted == rows >= MIN_CUT_ROWS
-    masked = sum(event.masked_eos for event in events) > (rows / 2 if separate_rows else 0)
+    cut_answers = not separate_rows and seen.prompted == rows >= MIN_CUT_ROWS
+    masked = seen.masked_eos > (rows / 2 if separate_rows else 0)
     if not (separate_rows or cut_answers or masked):
         raise NotChecked(
             "Too few rows are known to be whole: those of the greatest length may have been cut.",
@@ -74,10 +68,10 @@ def check(run: RunView) -> Fault | None:
         why = f"{shared_line}, so a mask made from that id would hide it." if shared else None
         fix = f"{_APPEND} {_OWN_PAD}" if shared else _APPEND
     severity: Severity = "error" if separate_rows else "warning" if cut_answers else "note"
-    if sum(event.one_target for event in events) == rows:
+    if seen.one_target == rows:
         severity = "note"
     message = lines(
         f"None of the {counted(rows, 'training sample')} checked teaches the model to stop: {what}.", why
     )
     evidence = {"reason": reason, "samples": rows, "eos_token_id": eos, "pad_is_eos": shared}
-    return Fault(severity, message, fix, events[0].step, evidence)
+    return Fault(severity, message, fix, seen.step, evidence)

@@ -12,8 +12,6 @@ tag or to rewrite its input position by position.
 own, shift once: `logits[:, :-1]` against `input_ids[:, 1:]`.
 """
 
-from dataclasses import replace
-
 from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector, lines
 from trainwreck.detectors.label_counts import target_events
 from trainwreck.detectors.leaks import leaks, probes_of
@@ -26,6 +24,7 @@ AGREEING_SHARE = 0.9
 UNRELATED_SHARE = 0.3
 MOSTLY = 0.5
 
+_SMOOTHING = "label_smoothing_factor"
 _WHAT = {
     "later": "The labels are shifted twice: the model is trained to predict the token after next.",
     "same": "The labels are not shifted: the model is trained to repeat the token that it was just given.",
@@ -53,7 +52,7 @@ def check(run: RunView) -> Fault | None:
     reads_left_only = any(not leaks(probe) for probe in probes_of(run, "future"))
     for event in events:
         if reason := _reason(event, reads_left_only):
-            return _with_smoothing(_fault(event, reason), run) if reason == "same" else _fault(event, reason)
+            return _fault(run, event, reason)
     if not any(event.generative for event in events):
         raise NotApplicable("The model is not taught to write text.")
     return None
@@ -69,20 +68,18 @@ def _reason(counts: Labels, reads_left_only: bool) -> str | None:
     return "unrelated" if counts.causal and counts.next < UNRELATED_SHARE * counts.compared else None
 
 
-def _fault(event: Labels, reason: str) -> Fault:
-    counts = {name: getattr(event, name) for name in ("compared", "same", "next", "later")}
+def _fault(run: RunView, event: Labels, reason: str) -> Fault:
     message = lines(
         _WHAT[reason], f"{event.next:,} of the {event.compared:,} targets checked are the next token."
     )
-    fix = _DECODER_FIX if event.to_decoder else _FIXES[reason]
+    fix, setting = _DECODER_FIX if event.to_decoder else _FIXES[reason], None
     if reason == "later" and event.library_model:
         fix += " If you already do, the model's own loss is at fault: compute one from the logits."
-    return Fault("error", message, fix, event.step, {"reason": reason, **counts}, rank=event.rank)
-
-
-def _with_smoothing(fault: Fault, run: RunView) -> Fault:
-    if not run.settings.get("label_smoothing_factor") or run.settings.get("encoder_decoder"):
-        return fault
-    why = "With label_smoothing_factor, Trainer computes the loss itself, and shifts only for classes that it knows."
-    fix = "Set label_smoothing_factor=0, and smooth in a compute_loss_func that shifts the labels."
-    return replace(fault, message=lines(fault.message, why), fix=fix, setting="label_smoothing_factor")
+    if reason == "same" and run.settings.get(_SMOOTHING) and not run.settings.get("encoder_decoder"):
+        message += f"\nWith {_SMOOTHING}, Trainer computes the loss itself, and shifts only for classes that it knows."
+        fix = f"Set {_SMOOTHING}=0, and smooth in a compute_loss_func that shifts the labels."
+        setting = _SMOOTHING
+    evidence = {"reason": reason} | {
+        name: getattr(event, name) for name in ("compared", "same", "next", "later")
+    }
+    return Fault("error", message, fix, event.step, evidence, rank=event.rank, setting=setting)

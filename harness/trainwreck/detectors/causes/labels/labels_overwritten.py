@@ -10,7 +10,7 @@ It is not checked where worker processes collate the rows of a data set class of
 **Fix.** Use a collator that pads the labels it is given, such as `DataCollatorForSeq2Seq`.
 """
 
-from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
+from trainwreck.detectors.base import Fault, RunView, detector, lines
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.data import Collation
 
@@ -19,9 +19,9 @@ SLACK_PER_ROW = 2  # a collator may add or mask a BOS and an EOS
 
 @detector(Collation, at="trainer, loader")
 def check(run: RunView) -> Fault | None:
-    events = run.events_of(Collation)
-    if not events:
-        raise NotApplicable("No rows with labels of their own were seen on their way to a causal model.")
+    events = run.require(
+        Collation, "No rows with labels of their own were seen on their way to a causal model."
+    )
     event = next(filter(_overwritten, events), None)
     if event is None:
         return None

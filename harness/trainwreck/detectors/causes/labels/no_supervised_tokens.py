@@ -21,16 +21,8 @@ from os.path import commonprefix
 
 import numpy as np
 
-from trainwreck.detectors.base import (
-    Fault,
-    NotApplicable,
-    NotChecked,
-    RunView,
-    Severity,
-    detector,
-    lines,
-)
-from trainwreck.detectors.evidence import what_the_log_showed
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, Severity, detector, lines
+from trainwreck.detectors.nans import what_the_log_showed
 from trainwreck.detectors.wording import counted, listed, quoted
 from trainwreck.run import format
 from trainwreck.run.measurements.data import DroppedRows, Labels
@@ -75,7 +67,8 @@ def _in_an_evaluation(run: RunView) -> Fault | None:
         f"A batch of the evaluation has no supervised token{': ' + listed('row', rows) if rows else ''}.",
         "Its loss is 0/0, so the evaluation's loss is NaN, and is never the best.",
     )
-    fix = f"Its {empty[0].shape[-1]:,} labels are all -100. Raise the length limit, or drop such rows."
+    labels = f"{empty[0].shape[-1]:,} labels" if empty[0].shape else "labels"  # --no-text hides the shape
+    fix = f"Its {labels} are all -100. Raise the length limit, or drop such rows."
     return Fault(
         "warning", message, fix, empty[0].step, {"rows": rows, "reason": "evaluation"}, at="evaluation"
     )

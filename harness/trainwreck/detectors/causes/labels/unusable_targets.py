@@ -13,7 +13,7 @@ that 10,000 labels in a row lack it.
 **Fix.** Recode the targets. For CTC, pass the right `blank`, and drop the rows that are too long for their input.
 """
 
-from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, Severity, detector, lines
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.data import Labels
 from trainwreck.run.measurements.targets import TargetClasses
@@ -89,17 +89,11 @@ def _no_alignment(events: list[LossOperands]) -> Fault | None:
         f"{impossible:,} of the first {counted(rows, 'row')} have more labels than fit into their input's frames.",
         "CTC has no alignment for them: their loss is infinite, or 0 with zero_infinity=True.",
     )
-    return Fault(
-        "note"
-        if impossible < max(IMPOSSIBLE_WARNING * rows, 4)
-        else "warning"
-        if impossible < rows
-        else "error",
-        message,
-        "Drop those rows, or downsample the input less. Check that input_lengths counts the model's output frames.",
-        next(event.step for event in events if event.ctc_impossible),
-        {"share": impossible / rows},
-    )
+    fix = "Drop those rows, or downsample the input less. Check that input_lengths counts the model's output frames."
+    step = next(event.step for event in events if event.ctc_impossible)
+    severity: Severity = "warning" if impossible < rows else "error"
+    is_rare = impossible < max(IMPOSSIBLE_WARNING * rows, 4)
+    return Fault("note" if is_rare else severity, message, fix, step, {"share": impossible / rows})
 
 
 def _one_class(run: RunView) -> Fault | None:

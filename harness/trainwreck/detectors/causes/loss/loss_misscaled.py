@@ -15,13 +15,12 @@ averages the micro-batches' means, and so weighs short samples more. `accelerato
 themselves.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from trainwreck.detectors.base import Fault, NotChecked, RunView, detector, lines
-from trainwreck.detectors.causes.gradient.gradient_mismatch import factors_on_the_computed_gradient
-from trainwreck.detectors.evidence import PLAIN_LOSS
+from trainwreck.detectors.base import PLAIN_LOSS, Fault, NotChecked, RunView, detector, lines
+from trainwreck.detectors.causes.gradient.gradient_mismatch import followed_gradients
+from trainwreck.detectors.evidence import by_whole_step
 from trainwreck.run.measurements.update import LossScale
 from trainwreck.run.records.gradients import GradientSample
 from trainwreck.run.records.settings import Settings
@@ -52,13 +51,11 @@ def check(run: RunView) -> Fault | None:
         return None
 
     factor = matching[0]
-    if "trainer" not in run.settings and any(
-        abs(later * factor - 1) < EXACT for later in factors_on_the_computed_gradient(run)
-    ):
+    later_factors = () if "trainer" in run.settings else (one.factor for one in followed_gradients(run))
+    if any(abs(later * factor - 1) < EXACT for later in later_factors):
         return None  # the loop divides the gradients themselves
-    counts = [f"the {passes:,} micro-batches of a step"] * (passes > 1) + [f"the {ranks:,} ranks"] * (
-        factor > passes
-    )
+    counts = [f"the {passes:,} micro-batches of a step"] if passes > 1 else []
+    counts += [f"the {ranks:,} ranks"] if factor > passes else []
     applied, mean = fmean(rank.applied for rank in first), _mean(first)
     message = lines(
         f"The loss of step {step:,} was {applied:.4g}, but the model's mean loss on that batch was {mean:.4g}.",
@@ -71,10 +68,7 @@ def check(run: RunView) -> Fault | None:
 
 def whole_steps(run: RunView) -> dict[int, Look]:
     """The steps that every rank measured, less the short ones at the end of an epoch."""
-    by_step = defaultdict(list)
-    for event in run.events_of(LossScale):
-        by_step[event.step].append(event)
-    complete = {step: look for step, look in by_step.items() if len(look) == run.settings["world_size"]}
+    complete = by_whole_step(run.events_of(LossScale), run.settings["world_size"])
     if not complete:
         raise NotChecked("The loss of each token or sample could not be measured.", PLAIN_LOSS)
     passes = max(look[0].passes for look in complete.values())

@@ -15,15 +15,7 @@ are not followed.
 
 from collections import defaultdict
 
-from trainwreck.detectors.base import (
-    Fault,
-    Location,
-    NotChecked,
-    RunView,
-    Severity,
-    detector,
-    lines,
-)
+from trainwreck.detectors.base import Fault, Location, NotChecked, RunView, Severity, detector, lines
 from trainwreck.run.measurements.agreement import LossTerms
 from trainwreck.run.records.graph import ConstantTerm
 

@@ -12,14 +12,7 @@ Fused and compiled losses are not checked, and nor is a reshape behind which the
 **Fix.** Give `cross_entropy` and `binary_cross_entropy_with_logits` the raw logits.
 """
 
-from trainwreck.detectors.base import (
-    Fault,
-    NotApplicable,
-    NotChecked,
-    RunView,
-    Severity,
-    detector,
-)
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, Severity, detector
 from trainwreck.run.measurements.update import LossForm, LossOperands
 
 _USE_LOGITS = "Give cross_entropy the raw logits."

@@ -16,8 +16,7 @@ It is not checked under DeepSpeed.
 from dataclasses import asdict
 from itertools import takewhile
 
-from trainwreck.detectors.base import Fault, NotChecked, RunView, Severity, detector, lines
-from trainwreck.detectors.evidence import TWO_STEPS
+from trainwreck.detectors.base import TWO_STEPS, Fault, NotChecked, RunView, Severity, detector, lines
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.update import Update
 from trainwreck.run.records.settings import Settings
@@ -45,10 +44,8 @@ def check(run: RunView) -> Fault | None:
     elif share >= CHOSEN_SHARE and not seen.foreign:
         severity = "note"
 
-    why, fix = (
-        None,
-        "Add them to the optimizer, or freeze them with requires_grad_(False) if they should not train.",
-    )
+    why = None
+    fix = "Add them to the optimizer, or freeze them with requires_grad_(False) if they should not train."
     if seen.foreign:
         why = f"It holds {counted(seen.foreign, 'tensor')} that the trained model does not have."
         change = "fully_shard or the FSDP wrapper" if seen.sharded else "the last change to the model"

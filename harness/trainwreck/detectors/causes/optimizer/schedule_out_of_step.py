@@ -21,14 +21,8 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector, lines
-from trainwreck.detectors.causes.optimizer.schedule_shapes import (
-    decays_too_fast,
-    lags,
-    late_warm_up,
-    never_warms_up,
-)
-from trainwreck.detectors.evidence import TWO_STEPS
+from trainwreck.detectors.base import TWO_STEPS, Fault, NotApplicable, NotChecked, RunView, detector, lines
+from trainwreck.detectors.causes.optimizer.schedule_shapes import EACH_STEP, misshapen
 from trainwreck.detectors.symptoms.zero_lr import find_idle_steps
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.update import SchedulerPace
@@ -45,14 +39,7 @@ def check(run: RunView) -> Fault | None:
     looks = run.on_first_rank(SchedulerPace)
     if not looks:
         raise NotChecked("It needs two steps.", TWO_STEPS)
-    look = looks[-1]
-    if (
-        fault := _never_starts(run, look)
-        or lags(run, look)
-        or decays_too_fast(run, look)
-        or late_warm_up(run)
-        or never_warms_up(run, look)
-    ):
+    if fault := _never_starts(run, looks[-1]) or misshapen(run, looks[-1]):
         return fault
     skipped = run.curve("skipped")
     applied = [event for event in looks if not skipped.at(event.step - 1)]
@@ -86,31 +73,20 @@ def check(run: RunView) -> Fault | None:
 def _never_starts(run: RunView, look: SchedulerPace) -> Fault | None:
     rates = run.curve("learning_rate")
     taken = len(rates) - int(run.curve("skipped").values.sum())
-    if (
-        taken < MIN_STEPS
-        or np.any(rates.values != 0)
-        or (look.advance and look.peak_rate and not _over(look))
-    ):
+    if taken < MIN_STEPS or np.any(rates.values != 0):
         return None
     if not look.peak_rate:
-        why, fix = (
-            "The optimizer was given a learning rate of 0.",
-            "Give the optimizer a learning rate above 0.",
-        )
-    elif _over(look):
-        why, fix = (
-            "The schedule had ended before the run began.",
-            "Build a new schedule for the steps that remain.",
-        )
+        why = "The optimizer was given a learning rate of 0."
+        fix = "Give the optimizer a learning rate above 0."
+    elif look.length is not None and (look.position or 0) >= look.length:
+        why = "The schedule had ended before the run began."
+        fix = "Build a new schedule for the steps that remain."
+    elif not look.advance:
+        why, fix = "The scheduler stays at the start of its warm-up, since it is not stepped.", EACH_STEP
     else:
-        why = "The scheduler stays at the start of its warm-up, since it is not stepped."
-        fix = "Call scheduler.step() after each optimizer.step()."
+        return None
     message = lines(f"The learning rate is 0 at each of the run's {counted(len(rates), 'step')}.", why)
     return Fault("error", message, fix, int(rates.steps[0]), {"advance": look.advance or 0})
-
-
-def _over(look: SchedulerPace) -> bool:
-    return look.length is not None and (look.position or 0) >= look.length
 
 
 def _end_of(run: RunView, look: SchedulerPace) -> int | None:

@@ -12,29 +12,30 @@ VANISHED_RATE = 1e-4  # of the peak
 FULL_RATE_FACTOR = 3
 SMOKE_TEST_STEPS = 16  # a shorter run is not meant to learn
 LOW_PEAK = 0.5  # of the learning rate
-_EACH_STEP = "Call scheduler.step() after each optimizer.step()."
+EACH_STEP = "Call scheduler.step() after each optimizer.step()."
 
 
-def lags(run: RunView, look: SchedulerPace) -> Fault | None:
+def misshapen(run: RunView, look: SchedulerPace) -> Fault | None:
+    return _lags(run, look) or _decays_too_fast(run, look) or _late_warm_up(run) or _never_warms_up(run, look)
+
+
+def _lags(run: RunView, look: SchedulerPace) -> Fault | None:
     """A schedule in epochs is as slow. What tells is that this one was made as long as the run is in steps."""
     if look.length is None or look.position is None or not run.finished:
         return None
     taken = look.step - 1 - int(run.curve("skipped").until(look.step).values.sum())
-    if (
-        run.last_step < MIN_STEPS
-        or look.position > SLOW_PACE * taken
-        or not 0.8 <= look.length / run.last_step <= 1.25
-    ):
+    is_as_long_as_the_run = run.last_step >= MIN_STEPS and 0.8 <= look.length / run.last_step <= 1.25
+    if not is_as_long_as_the_run or look.position > SLOW_PACE * taken:
         return None
     pace = "once an epoch" if look.position or np.ptp(run.curve("learning_rate").values) else "never"
     message = lines(
         f"The schedule of {look.argument}={look.length:,.0f} counts optimizer steps, and it is stepped {pace}.",
         f"After {counted(look.step - 1, 'step')} it had advanced by {look.position:,}.",
     )
-    return Fault("warning", message, _EACH_STEP, 1, {"position": look.position, "length": look.length})
+    return Fault("warning", message, EACH_STEP, 1, {"position": look.position, "length": look.length})
 
 
-def decays_too_fast(run: RunView, look: SchedulerPace) -> Fault | None:
+def _decays_too_fast(run: RunView, look: SchedulerPace) -> Fault | None:
     rates = run.curve("learning_rate")
     if look.length is not None or not look.advance or len(rates) < MIN_STEPS or not look.peak_rate:
         return None
@@ -50,7 +51,7 @@ def decays_too_fast(run: RunView, look: SchedulerPace) -> Fault | None:
     return Fault("warning", message, fix, step, {"last_rate": float(rates.values[-1])})
 
 
-def late_warm_up(run: RunView) -> Fault | None:
+def _late_warm_up(run: RunView) -> Fault | None:
     rates = run.curve("learning_rate")
     first, *next_ones = rates.values[:5].tolist() or [0.0]
     if len(next_ones) < 4 or not (np.diff(next_ones) > 0).all() or first <= FULL_RATE_FACTOR * next_ones[1]:
@@ -63,9 +64,8 @@ def late_warm_up(run: RunView) -> Fault | None:
     return Fault("warning", message, fix, int(rates.steps[0]), {"first_rate": first}, at="step")
 
 
-def never_warms_up(run: RunView, look: SchedulerPace) -> Fault | None:
-    is_over = run.finished
-    steps = run.settings.get("max_steps") or (run.last_step if is_over else 0)
+def _never_warms_up(run: RunView, look: SchedulerPace) -> Fault | None:
+    steps = run.settings.get("max_steps") or (run.last_step if run.finished else 0)
     if not (look.warmup and look.advance and look.position is not None) or steps < SMOKE_TEST_STEPS:
         return None
     reached = (look.position + (steps - look.step + 1) * look.advance) / look.warmup

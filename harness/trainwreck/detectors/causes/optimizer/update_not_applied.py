@@ -11,8 +11,7 @@ that drops only some is not reported. It is not checked under DeepSpeed.
 **Fix.** Keep the order `backward()`, `step()`, `zero_grad()`, and clip to a positive norm.
 """
 
-from trainwreck.detectors.base import Fault, NotChecked, RunView, detector
-from trainwreck.detectors.evidence import TWO_STEPS
+from trainwreck.detectors.base import TWO_STEPS, Fault, NotChecked, RunView, detector
 from trainwreck.run.measurements.update import Update
 
 MAX_TOO_COARSE = 0.25  # beyond this, rounding can explain weights that do not move
@@ -28,25 +27,22 @@ def check(run: RunView) -> Fault | None:
         raise NotChecked(
             "It needs two steps, and an update that is large enough to show in the weights.", TWO_STEPS
         )
-    step = looks[0].of_step
     if all(look.cleared for look in looks):
-        return Fault(
-            "error",
-            "The backward pass made a gradient, but it was gone or zero by the time the optimizer stepped.",
-            "Call zero_grad() after optimizer.step() and not before it, and clip to a norm above 0.",
-            step,
-            {"reason": "cleared"},
+        reason = "cleared"
+        message = (
+            "The backward pass made a gradient, but it was gone or zero by the time the optimizer stepped."
         )
-    if all(look.movement and look.movement.unchanged == 1 for look in looks):
-        return Fault(
-            "error",
+        fix = "Call zero_grad() after optimizer.step() and not before it, and clip to a norm above 0."
+    elif all(look.movement and look.movement.unchanged == 1 for look in looks):
+        reason = "undone"
+        message = (
             f"The optimizer stepped with a gradient and a learning rate of {looks[0].rate:.3g}, yet at the next step "
-            "every sampled weight was as before.",
-            "Look for code that restores the weights in each step, such as load_state_dict or a swap with an average.",
-            step,
-            {"reason": "undone"},
+            "every sampled weight was as before."
         )
-    return None
+        fix = "Look for code that restores the weights in each step, such as load_state_dict or a swap with an average."
+    else:
+        return None
+    return Fault("error", message, fix, looks[0].of_step, {"reason": reason})
 
 
 def _should_move(look: Update) -> bool:

@@ -9,40 +9,29 @@ is small, every weight moves to zero by the full learning rate at each step. `Ad
 **Fix.** Use `AdamW`, or a far smaller `weight_decay`.
 """
 
-from trainwreck.detectors.base import Fault, RunView, detector, lines
-from trainwreck.detectors.objective import OBJECTIVE, require_fixed_targets
+from trainwreck.detectors.base import Fault, RunView, detector
+from trainwreck.detectors.objective import OBJECTIVE, has_stalled, require_fixed_targets
 from trainwreck.run.measurements.update import WeightDecay
 from trainwreck.run.records.settings import Settings
 
 SHRUNK = 0.1
-STALLED = 0.8  # of the early loss
 
 
 @detector(Settings, WeightDecay, *OBJECTIVE, at="optimizer, arguments", sure="once-it-lasts")
 def check(run: RunView) -> Fault | None:
-    looks = run.require(WeightDecay, "It needs 32 steps of an optimizer with weight decay.")
+    last = run.require(WeightDecay, "It needs 32 steps of an optimizer with weight decay.")[-1]
     require_fixed_targets(run)
-    loss = run.curve("loss").values
-    quarter = max(len(loss) // 4, 1)
-    if (
-        looks[-1].size > SHRUNK
-        or not len(loss)
-        or not loss[-quarter:].mean() >= STALLED * loss[:quarter].mean() > 0
-    ):
+    if last.size > SHRUNK or not has_stalled(run.curve("loss").values):
         return None
-    last = looks[-1]
-    message = lines(
+    message = (
         f"weight_decay={last.decay:g} has shrunk the weight matrices to {last.size:.1g} of their initial size, "
-        "and the loss has not come down.",
-        f"{run.settings.get('optimizer', 'The optimizer')} adds the decay to the gradient and rescales both, "
-        "so it outweighs any small gradient."
-        if last.in_gradient
-        else None,
+        "and the loss has not come down."
     )
-    fix = (
-        "Use AdamW, or a weight_decay of 0."
-        if last.in_gradient
-        else "Lower weight_decay: 0.01 is usual with AdamW."
-    )
-    step = run.first_step
-    return Fault("error", message, fix, step, last.measurements(), setting="weight_decay")
+    fix = "Lower weight_decay: 0.01 is usual with AdamW."
+    if last.in_gradient:
+        name = run.settings.get("optimizer", "The optimizer")
+        message += (
+            f"\n{name} adds the decay to the gradient and rescales both, so it outweighs any small gradient."
+        )
+        fix = "Use AdamW, or a weight_decay of 0."
+    return Fault("error", message, fix, run.first_step, last.measurements(), setting="weight_decay")

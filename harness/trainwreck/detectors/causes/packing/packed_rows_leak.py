@@ -14,9 +14,8 @@ joined by hand with no masked prompt look like plain text, and are missed.
 set `use_cache=False`.
 """
 
-from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, detector, lines
+from trainwreck.detectors.base import PLAIN_RUN, Fault, NotApplicable, NotChecked, RunView, detector, lines
 from trainwreck.detectors.leaks import first_leak, probes_of
-from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.run.measurements.probes import AttentionLeak, JoinedRows
 
 

@@ -25,5 +25,4 @@ def check(run: RunView) -> Fault | None:
         "A torch.autocast block stays open from one step to the next, and keeps its first copies of the weights.",
     )
     fix = "Enter torch.autocast anew for each forward pass, or pass cache_enabled=False to it."
-    first = run.first_step
-    return Fault("error", message, fix, first, event.measurements(), setting="cache_enabled")
+    return Fault("error", message, fix, run.first_step, event.measurements(), setting="cache_enabled")

@@ -13,7 +13,7 @@ learning rate. `from_pretrained` keeps a checkpoint's dtype, so a script can tra
 """
 
 from trainwreck.detectors.base import Fault, RunView, detector, lines
-from trainwreck.detectors.evidence import first_nan_origin
+from trainwreck.detectors.nans import first_nan_origin
 from trainwreck.run.measurements.update import Update
 from trainwreck.run.records.gradients import NanOrigin
 from trainwreck.run.records.settings import Settings

@@ -13,25 +13,20 @@ overflow, so where this comes late, read the earlier findings first. A rare over
 `attn_implementation="sdpa"`.
 """
 
-from trainwreck.detectors.base import Fault, NotChecked, RunView, Severity, detector, lines
-from trainwreck.detectors.dropped_nans import nans_were_dropped
-from trainwreck.detectors.evidence import (
+from trainwreck.detectors.base import PLAIN_RUN, Fault, NotChecked, RunView, Severity, detector, lines
+from trainwreck.detectors.nans import (
     NAN_EVIDENCE,
-    batch_behind,
     first_nan_origin,
+    nans_were_dropped,
     origin_evidence,
-    rows_of,
+    rows_behind,
     what_the_log_showed,
 )
-from trainwreck.detectors.needs import PLAIN_RUN
 from trainwreck.detectors.wording import counted
 from trainwreck.run.records.gradients import NanOrigin
 
 _PRODUCTS = ("bmm", "baddbmm", "matmul")
-
-
-def _operation(name: str | None) -> str:
-    return "A matrix multiplication" if name in ("mm", "addmm", "bmm", "baddbmm") else f"torch.{name}"
+_MULTIPLICATIONS = ("mm", "addmm", "bmm", "baddbmm")
 
 
 def is_overflow(origin: NanOrigin) -> bool:
@@ -47,11 +42,14 @@ def check(run: RunView) -> Fault | None:
         return None
     skipped = run.curve("skipped")
     module = origin.module or "the model"
+    operation = (
+        "A matrix multiplication" if origin.operation in _MULTIPLICATIONS else f"torch.{origin.operation}"
+    )
     log_line, logged = what_the_log_showed(run, origin.step)
     share = float(skipped.values.mean()) if len(skipped) else None
     message = lines(
         f"{module} ({origin.module_class}) is the first module to overflow, in the forward pass.",
-        f"{_operation(origin.operation)} in it gives {origin.peak:,.0f}, "
+        f"{operation} in it gives {origin.peak:,.0f}, "
         f"and the largest value that float16 can hold is {origin.limit:,.0f}.",
         f"The GradScaler skipped {skipped.values.sum():,.0f} of {counted(len(skipped), 'step')} ({share:.0%})."
         if share
@@ -62,7 +60,7 @@ def check(run: RunView) -> Fault | None:
     otherwise = 'load the model with attn_implementation="sdpa"' if scores else f"keep {module} in float32"
     evidence = {
         **origin_evidence(origin),
-        "rows": rows_of(batch_behind(run, origin)),
+        "rows": rows_behind(run, origin),
         "skipped_share": share,
         "logged_loss": logged,
     }

@@ -18,8 +18,7 @@ process for each GPU with torchrun, or open autocast inside the model's `forward
 
 from itertools import pairwise
 
-from trainwreck.detectors.base import Fault, NotChecked, RunView, Severity, detector, lines
-from trainwreck.detectors.evidence import TWO_STEPS
+from trainwreck.detectors.base import TWO_STEPS, Fault, NotChecked, RunView, Severity, detector, lines
 from trainwreck.run.measurements.scaling import HalfGradient, WideGradient
 from trainwreck.run.records.settings import Settings
 
@@ -59,7 +58,6 @@ def _underflows(look: HalfGradient, probability: float) -> bool:
 
 def _fault(run: RunView, severity: Severity, first: HalfGradient, last: HalfGradient) -> Fault:
     is_scaled = run.settings.get("grad_scaler")
-    in_threads = "DataParallel" in run.settings.get("wrappers", ()) and not is_scaled
     probability = _smallest_probability(first)
     message = lines(
         f"The gradient of the logits underflows in fp16: at step {first.step:,}, {first.lost:.0%} of what pushes the "
@@ -67,11 +65,11 @@ def _fault(run: RunView, severity: Severity, first: HalfGradient, last: HalfGrad
         + (f", and at step {last.step:,} it was {last.lost:.0%}." if last is not first else "."),
         f"Each target's loss counts for 1/{1 / first.target_weight:,.0f}, so a class with a probability under "
         f"{probability:.2g} gets no gradient. A lower learning rate does not change that.",
-        "DataParallel's threads compute in fp16, even where autocast was opened around them with bf16."
-        if in_threads
-        else None,
     )
-    if in_threads:
+    if "DataParallel" in run.settings.get("wrappers", ()) and not is_scaled:
+        message += (
+            "\nDataParallel's threads compute in fp16, even where autocast was opened around them with bf16."
+        )
         fix = (
             "Start one process for each GPU with torchrun, or open bf16 autocast inside the model's forward."
         )

@@ -32,23 +32,21 @@ def check(run: RunView) -> Fault | None:
     found = next(filter(_is_still_scaled, events), None)
     if found is None:
         return None
-    in_one_process = "DataParallel" in run.settings.get("wrappers", ()) and run.settings.get("fp16")
     message = lines(
         f"The loss is multiplied by a GradScaler's {found.scale:,.0f}, and the gradient is never divided by it.",
         f"Its norm of {found.norm:.3g} is clipped, logged and applied as {found.given_norm:,.0f}."
         if math.isfinite(found.norm)
         else "It overflowed, and the step was not skipped.",
-        "Trainer has wrapped the model in DataParallel, and left the optimizer unprepared."
-        if in_one_process
-        else None,
     )
-    fix = (
-        "Upgrade to transformers 4.57 or later, or drop fp16=True, or start one process for each GPU with torchrun."
-        if in_one_process
-        else "Call scaler.step(optimizer) and scaler.update(). With accelerate, pass the optimizer to prepare()."
-    )
-    setting = "fp16" if in_one_process else None
-    return Fault("error", message, fix, found.step, found.measurements(), setting=setting)
+    if "DataParallel" in run.settings.get("wrappers", ()) and run.settings.get("fp16"):
+        message += "\nTrainer has wrapped the model in DataParallel, and left the optimizer unprepared."
+        fix = (
+            "Upgrade to transformers 4.57 or later, or drop fp16=True, "
+            "or start one process for each GPU with torchrun."
+        )
+        return Fault("error", message, fix, found.step, found.measurements(), setting="fp16")
+    fix = "Call scaler.step(optimizer) and scaler.update(). With accelerate, pass the optimizer to prepare()."
+    return Fault("error", message, fix, found.step, found.measurements())
 
 
 def _is_still_scaled(event: Unscaling) -> bool:

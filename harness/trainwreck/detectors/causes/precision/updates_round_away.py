@@ -15,8 +15,7 @@ DeepSpeed.
 short, train a float32 adapter, or use an optimizer with stochastic rounding or Kahan summation.
 """
 
-from trainwreck.detectors.base import Fault, NotChecked, RunView, Severity, detector, lines
-from trainwreck.detectors.evidence import TWO_STEPS
+from trainwreck.detectors.base import TWO_STEPS, Fault, NotChecked, RunView, Severity, detector, lines
 from trainwreck.run.measurements.update import Movement, Update
 
 WARNING_SHARE = 0.5

@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from trainwreck.detectors.base import Fault, NotApplicable, RunView, Severity, detector, lines
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.update import PreferenceFigures
 from trainwreck.run.records.settings import Settings
@@ -62,25 +62,15 @@ def _equal_pairs(run: RunView, step: int) -> Fault | None:
         return None
     limit = run.settings.get("max_length")
     lengths = np.concatenate([rank.samples["length"] for rank in run.ranks])
-    cut = limit is not None and len(lengths) > 0 and np.median(lengths) >= limit
-    message = lines(
-        f"In {equal:,} of {counted(pairs, 'pair')} the chosen and the rejected side are the same tokens.",
-        f"They fill max_length={limit:,}, so they are cut before they differ." if cut else None,
+    message = (
+        f"In {equal:,} of {counted(pairs, 'pair')} the chosen and the rejected side are the same tokens."
     )
-    fix = (
-        "Raise max_length, or shorten the prompts."
-        if cut
-        else "Check how the columns chosen and rejected are built."
-    )
-    severity: Severity = "error" if equal == pairs else "warning"
-    return Fault(
-        severity,
-        message,
-        fix,
-        step,
-        {"pairs": pairs, "equal_pairs": equal},
-        setting="max_length" if cut else None,
-    )
+    fix, setting = "Check how the columns chosen and rejected are built.", None
+    if limit is not None and len(lengths) > 0 and np.median(lengths) >= limit:
+        message += f"\nThey fill max_length={limit:,}, so they are cut before they differ."
+        fix, setting = "Raise max_length, or shorten the prompts.", "max_length"
+    evidence = {"pairs": pairs, "equal_pairs": equal}
+    return Fault("error" if equal == pairs else "warning", message, fix, step, evidence, setting=setting)
 
 
 def _stuck(run: RunView, step: int) -> Fault | None:

@@ -12,15 +12,7 @@ round's. With `disable_dropout=False` noise can explain the rewards, and the fin
 into the model before adding the one for DPO.
 """
 
-from trainwreck.detectors.base import (
-    Fault,
-    NotApplicable,
-    NotChecked,
-    RunView,
-    Severity,
-    detector,
-    lines,
-)
+from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView, Severity, detector, lines
 from trainwreck.run.measurements.update import PreferenceFigures
 from trainwreck.run.records.settings import Settings
 
@@ -40,10 +32,7 @@ def check(run: RunView) -> Fault | None:
             "The trainer gave no rewards against a reference at the first step.",
             "Upgrade trl to a version that logs rewards/chosen.",
         )
-    gap = (
-        max(abs(reward) for reward in (first.chosen_reward, first.rejected_reward) if reward is not None)
-        / beta
-    )
+    gap = max(abs(first.chosen_reward), abs(first.rejected_reward or 0)) / beta
     if not gap >= MIN_GAP:
         return None
     message = lines(

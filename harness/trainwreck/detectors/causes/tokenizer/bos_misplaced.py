@@ -11,6 +11,7 @@ plain text in blocks lacks it by design, and many models do not mind.
 """
 
 from trainwreck.detectors.base import Fault, RunView, detector, lines
+from trainwreck.detectors.evidence import summed
 from trainwreck.detectors.label_counts import input_events, require_tokenizer
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.data import Labels
@@ -24,8 +25,8 @@ DOUBLED_SHARE_IF_SHARED = 0.75  # where BOS is also the pad token or EOS, some r
 @detector(Settings, Labels, at="tokenizer, trainer, loader")
 def check(run: RunView) -> Fault | None:
     events = input_events(run)
-    rows = sum(event.rows for event in events)
-    doubled, with_bos = sum(event.double_bos for event in events), sum(event.with_bos for event in events)
+    seen = summed(events)
+    rows, doubled, with_bos = seen.rows, seen.double_bos, seen.with_bos
     require_tokenizer(run)
     bos = run.settings.get("bos_token_id")
     shared = bos is not None and bos in (run.settings.get("pad_token_id"), run.settings.get("eos_token_id"))
@@ -36,17 +37,11 @@ def check(run: RunView) -> Fault | None:
         )
         fix = "Tokenize rendered text with add_special_tokens=False, or give the trainer the messages themselves."
         step = next(event.step for event in events if event.double_bos)
-        return Fault(
-            "warning",
-            message,
-            fix,
-            step,
-            {"reason": "doubled", "rows": rows, "doubled": doubled},
-            setting="add_special_tokens",
-        )
-    if events[0].adds_bos and events[0].causal and rows >= MIN_ROWS and 2 * with_bos < rows:
+        evidence = {"reason": "doubled", "rows": rows, "doubled": doubled}
+        return Fault("warning", message, fix, step, evidence, setting="add_special_tokens")
+    if seen.adds_bos and seen.causal and rows >= MIN_ROWS and 2 * with_bos < rows:
         message = f"Only {with_bos:,} of the {counted(rows, 'row')} checked start with the BOS that the tokenizer adds."
         fix = "If the model's prompts will start with BOS, start each row with it, and pack whole rows."
         evidence = {"reason": "missing", "rows": rows, "with_bos": with_bos}
-        return Fault("note", message, fix, events[0].step, evidence)
+        return Fault("note", message, fix, seen.step, evidence)
     return None

@@ -11,6 +11,7 @@ a note, unless the model is fed audio.
 """
 
 from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
+from trainwreck.detectors.evidence import summed
 from trainwreck.detectors.label_counts import target_events
 from trainwreck.run.measurements.data import Labels
 from trainwreck.run.records.progress import KeptBatch
@@ -24,15 +25,19 @@ def check(run: RunView) -> Fault | None:
     events = [event for event in target_events(run) if event.to_decoder]
     if not events:
         raise NotApplicable("The model is no encoder-decoder.")
-    rows, doubled = sum(event.taught_rows for event in events), sum(event.doubled_start for event in events)
-    if not doubled or doubled < SHARE * rows:
+    seen = summed(events)
+    if not seen.doubled_start or seen.doubled_start < SHARE * seen.taught_rows:
         return None
-    inputs = {name for sample in run.batches.samples(events[0].step) for name in sample.other_inputs}
+    inputs = {name for sample in run.batches.samples(seen.step) for name in sample.other_inputs}
     message = lines(
         "The labels begin with the decoder's start token, which the model also puts before them.",
         "So it is trained on a doubled start, which generate does not use.",
     )
     fix = "In the collator, cut off the first label where it equals model.config.decoder_start_token_id."
     return Fault(
-        "warning" if "input_features" in inputs else "note", message, fix, events[0].step, {"rows": doubled}
+        "warning" if "input_features" in inputs else "note",
+        message,
+        fix,
+        seen.step,
+        {"rows": seen.doubled_start},
     )

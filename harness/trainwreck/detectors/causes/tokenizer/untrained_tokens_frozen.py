@@ -14,7 +14,7 @@ the base model was pretrained on.
 
 from dataclasses import asdict
 
-from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
+from trainwreck.detectors.base import Fault, RunView, detector, lines
 from trainwreck.detectors.wording import quoted
 from trainwreck.run.measurements.data import OutputRow, OutputRows
 
@@ -25,10 +25,7 @@ _LIKE = {"to_nearest": "another token's", "to_mean": "the mean of all rows", "to
 
 @detector(OutputRows, at="adapter, model")
 def check(run: RunView) -> Fault | None:
-    events = run.events_of(OutputRows)
-    if not events:
-        raise NotApplicable("The model is not taught to write text.")
-    for event in events:
+    for event in run.require(OutputRows, "The model is not taught to write text."):
         tokens = [token for token in event.tokens if getattr(token, _closest(token)) < MAX_DISTANCE]
         if not tokens:
             continue
