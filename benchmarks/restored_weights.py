@@ -20,7 +20,7 @@ from safetensors.torch import load_file
 from trainwreck.bench.pairs.architectures.catalogue import CAUSAL
 from trainwreck.bench.pairs.architectures.targets import all_targets
 from trainwreck.bench.pairs.architectures.tiny.building import build, default_config
-from trainwreck.recorder.integrations.transformers.checkpoints import compared_with
+from trainwreck.recorder.integrations.transformers.loading import compared_with
 
 
 def outcomes(model_type: str, head: str, folder: Path) -> list[str]:

@@ -18,7 +18,8 @@ from transformers import (
 
 from trainwreck.detectors.causes.adapter import weights_not_loaded
 from trainwreck.detectors.judge import judge
-from trainwreck.recorder.integrations.transformers.checkpoints import compared_with
+from trainwreck.recorder.integrations.transformers.loading import compared_with
+from trainwreck.recorder.loading.loads import compare_names
 from trainwreck.recorder.loading.restored import compare_values
 from trainwreck.recorder.tensors.corners import corners_by_name
 from trainwreck.run.measurements.weights import Load
@@ -286,5 +287,7 @@ def test_values_are_found_in_any_layout_and_other_values_are_not(seed, tmp_path)
     file = corners_by_name({f"w{n}": tensor.to(dtypes[0]) for n, tensor in enumerate(saved)})
     for change in (0, 0.1):
         tensors = {f"p{n}": torch.nn.Parameter((one + change).to(dtypes[1])) for n, one in enumerate(held)}
-        values = compare_values(torch.nn.ParameterDict(tensors), file, lambda *_: True).values
+        values = compare_values(
+            compare_names("state_dict"), torch.nn.ParameterDict(tensors), file, lambda *_: True
+        ).values
         assert (values.renamed, values.absent) == (len(held) * bool(change), 0)

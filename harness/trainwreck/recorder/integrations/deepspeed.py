@@ -30,10 +30,8 @@ class _Engine:
         norm = None if norm is None else float(fetch(norm))
         figures: dict[str, Any] = {"grad_norm": None if norm is None or norm < 0 else norm}
         if engine.fp16_enabled():
-            figures |= {
-                "loss_scale": float(engine.optimizer.loss_scale),
-                "skipped": bool(engine.optimizer.overflow),
-            }
+            figures["loss_scale"] = float(engine.optimizer.loss_scale)
+            figures["skipped"] = bool(engine.optimizer.overflow)
         return figures
 
 

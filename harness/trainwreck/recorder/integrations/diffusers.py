@@ -1,8 +1,5 @@
 """Compares the target of a diffusion loss with what its noise scheduler was given."""
 
-from dataclasses import dataclass, field
-from typing import Any
-
 import numpy as np
 import torch
 
@@ -21,28 +18,20 @@ VALUES = 64
 HALF_PRECISION = 0.01
 
 
-@dataclass
-class _Noising:
-    declared: str = ""
-    candidates: dict[str, Fetched] = field(
-        default_factory=dict
-    )  # by the `prediction_type` that each would suit
+_declared = [""]  # the latest scheduler's `prediction_type`
+_candidates: dict[str, Fetched] = {}  # by the `prediction_type` that each would suit
 
 
-_latest = _Noising()
-
-
-def noised(recorder: Recorder, call: Arguments) -> Listening:
+def noised(recorder: Recorder, call: Arguments) -> None:
     if _is_before_the_first_step(recorder) and (declared := call.args[0].config.get("prediction_type")):
-        given = {"sample": call["original_samples"], "epsilon": call["noise"]}
-        _latest.declared = declared
-        _latest.candidates |= {kind: fetch_some(tensor, VALUES) for kind, tensor in given.items()}
-    yield from ()
+        _declared[0] = declared
+        _candidates["sample"] = fetch_some(call["original_samples"], VALUES)
+        _candidates["epsilon"] = fetch_some(call["noise"], VALUES)
 
 
 def velocity(recorder: Recorder, call: Arguments) -> Listening:
     if _is_before_the_first_step(recorder):
-        _latest.candidates["v_prediction"] = fetch_some((yield), VALUES)
+        _candidates["v_prediction"] = fetch_some((yield), VALUES)
 
 
 def _is_before_the_first_step(recorder: Recorder) -> bool:
@@ -57,21 +46,16 @@ class TargetObserver(Observer):
 
     def before_backward(self, step_state: StepState, calls: list[ForwardCall], loss: torch.Tensor) -> None:
         self.sleep_until()
-        candidates, _latest.candidates = _latest.candidates, {}
-        for node in nearest(loss, "MseLoss", "SmoothL1Loss", "HuberLoss") if candidates else ():
+        for node in nearest(loss, "MseLoss", "SmoothL1Loss", "HuberLoss") if _candidates else ():
             # A script may turn the output into another quantity first, and compare that.
-            if _is_the_models_output(node):
-                self._compare(saved_tensors.read(node, "target"), candidates)
+            if _is_the_models_output(node) and (target := saved_tensors.read(node, "target")) is not None:
+                self._compare(fetch_some(target, VALUES))
+        _candidates.clear()
 
-    def _compare(self, target: Any, candidates: dict[str, Fetched]) -> None:
-        values = None if target is None else fetch_some(target, VALUES).value
-        for kind, one in candidates.items():
-            if (
-                values is not None
-                and one.shape == values.shape
-                and np.allclose(one.value, values, HALF_PRECISION)
-            ):
-                self.run.note(DiffusionTarget(declared=_latest.declared, trained=kind))
+    def _compare(self, target: Fetched) -> None:
+        for kind, one in _candidates.items():
+            if one.shape == target.value.shape and np.allclose(one.value, target.value, HALF_PRECISION):
+                self.run.note(DiffusionTarget(declared=_declared[0], trained=kind))
 
 
 def _is_the_models_output(criterion: torch.autograd.graph.Node) -> bool:

@@ -31,7 +31,7 @@ def resolve(name: str) -> Any:
 LIBRARIES = {
     "transformers": "transformers.library:Transformers",
     "trl": "trl.library:Trl",
-    "peft": "peft.library:Peft",
+    "peft": "peft.adapters:Peft",
     "datasets.arrow_dataset": "datasets:Datasets",  # many a project has a `datasets` of its own
     "deepspeed": "deepspeed:DeepSpeed",
     "diffusers": "diffusers:Diffusers",
@@ -50,8 +50,6 @@ _ONLY_THE_PLACE = "pytorch.steps:passed_over"
 PATCHES = [
     Patch(_MODULE, "register_module_forward_pre_hook", "pytorch.forward:install", "batches", takes_the_owner=True),
     Patch(_MODULE, "Module.compile", "pytorch.forward:compiled_in_place", "batches"),
-    Patch(_MODULE, "Module.load_state_dict", "pytorch.checkpoints:state_dict_loaded", "loads", ("state_dict",),
-          place="load"),
     Patch("torch.autograd", "backward", "pytorch.steps:backward", "steps", ("tensors",), never_compiled=True),
     Patch("torch.autograd", "grad", "pytorch.steps:grad", "steps",
           ("outputs", "inputs", "retain_graph", "create_graph")),
@@ -63,18 +61,19 @@ PATCHES = [
           place="optimizer"),
     Patch(_OPTIMIZER, "register_optimizer_step_pre_hook", "pytorch.steps:install", "steps", takes_the_owner=True),
     # Every `load_state_dict` ends in this, also one that leaves the base class's out, as that of bitsandbytes does.
-    Patch(_OPTIMIZER, "Optimizer.__setstate__", "pytorch.checkpoints:optimizer_restored", "checkpoints"),
-    Patch(_SCHEDULER, "LRScheduler.__init__", "pytorch.checkpoints:scheduler_created", "checkpoints",
+    Patch(_OPTIMIZER, "Optimizer.__setstate__", "pytorch.state_dicts:optimizer_restored", "checkpoints"),
+    Patch(_SCHEDULER, "LRScheduler.__init__", "pytorch.steps:scheduler_created", "checkpoints",
           place="scheduler"),
     Patch(_SCHEDULER, "LRScheduler.step", "pytorch.steps:scheduler_stepped", "schedule"),
-    Patch("torch.serialization", "load", "pytorch.checkpoints:file_loaded", "checkpoints"),
-    Patch("torch", "load", "pytorch.checkpoints:share_load", "checkpoints", takes_the_owner=True),
+    Patch("torch.serialization", "load", "pytorch.state_dicts:file_loaded", "checkpoints"),
+    Patch("torch", "load", "pytorch.steps:share", "checkpoints", takes_the_owner=True),
     Patch(_MODULE, "Module.state_dict", "pytorch.state_dicts:taken", "loads"),
-    Patch(_MODULE, "Module.load_state_dict", "pytorch.state_dicts:loaded", "loads", ("state_dict", "assign")),
+    Patch(_MODULE, "Module.load_state_dict", "pytorch.state_dicts:loaded", "loads", ("state_dict", "assign"),
+          place="load"),
     Patch(_OPTIMIZER, "Optimizer.zero_grad", "pytorch.steps:zeroed", "calls"),
     Patch(_MODULE, "Module.zero_grad", "pytorch.steps:zeroed", "calls"),
     Patch("torch.nn.utils.clip_grad", "clip_grad_norm_", "pytorch.steps:clipped", "clipping", ("max_norm",)),
-    Patch("torch.nn.utils", "clip_grad_norm_", "pytorch.steps:share_clip", "clipping", takes_the_owner=True),
+    Patch("torch.nn.utils", "clip_grad_norm_", "pytorch.steps:share", "clipping", takes_the_owner=True),
     Patch("accelerate.accelerator", "Accelerator.clip_grad_norm_", "pytorch.steps:clipped", "clipping", ("max_norm",)),
     Patch("torch.utils.data.sampler", "BatchSampler.__init__", _ONLY_THE_PLACE, "places", place="loader"),
     Patch("warnings", "warn", "library_warnings:hear_warnings", "warnings", takes_the_owner=True),
@@ -96,7 +95,7 @@ PATCHES = [
     Patch(_MODELS, "PreTrainedModel._finalize_model_loading|_load_pretrained_model", "transformers.loading:pretrained",
           "loads", ("model",),
           place="model"),
-    Patch(_MODELS, "PreTrainedModel.post_init", "transformers.random_start:built", "random-start", place="built"),
+    Patch(_MODELS, "PreTrainedModel.post_init", "transformers.loading:built", "random-start", place="built"),
     Patch(_MODELS, "PreTrainedModel.load_adapter", "peft.loading:adapter_loaded", "loads",
           ("model_id|peft_model_id", "adapter_name"),
           place="load"),
@@ -107,8 +106,8 @@ PATCHES = [
           place="generate"),
 
     # On every subclass that has `_prepare_dataset`, so that copies of trl's trainers are heard too.
-    Patch(_TRAINER, "Trainer.__init_subclass__", "trl.preparation:follow_subclasses", "rows", takes_the_owner=True),
-    Patch("datasets.arrow_dataset", "Dataset.map", "trl.preparation:mapped", "rows"),
+    Patch(_TRAINER, "Trainer.__init_subclass__", "trl.source:follow_subclasses", "rows", takes_the_owner=True),
+    Patch("datasets.arrow_dataset", "Dataset.map", "trl.source:mapped", "rows"),
     Patch("datasets.arrow_dataset", "Dataset.map", "datasets:mapped", "maps",
           ("function", "batched", "batch_size", "input_columns", "num_proc")),
     Patch("datasets.arrow_dataset", "Dataset.filter", "datasets:filtered", "maps", ("function", "num_proc")),
@@ -143,7 +142,7 @@ PATCHES = [
         Patch(f"{home}.tuner.batch_size_scaling", "_scale_batch_size", "lightning:tuning", "steps"),
     )),
 ]
-PREPARATION = Patch("trl.trainer.sft_trainer", "SFTTrainer._prepare_dataset", "trl.preparation:prepare", "rows",
+PREPARATION = Patch("trl.trainer.sft_trainer", "SFTTrainer._prepare_dataset", "trl.source:prepare", "rows",
                     ("dataset",))
 SCORING = Patch("trl.trainer.grpo_trainer", "GRPOTrainer._generate_and_score_completions", "trl.rewards:scored",
                 "rewards")

@@ -1,5 +1,6 @@
 """Lightning and Fabric. Their optimizers end the steps, as in a plain loop, so a GAN's `fit` has two runs."""
 
+import re
 import weakref
 from typing import Any, ClassVar
 
@@ -11,17 +12,19 @@ from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
 from trainwreck.run.records.progress import Log
 
+_EVAL_PREFIX = re.compile(r"^(validation|valid|val|eval)[_/]")
+
 
 class Lightning(Library):
     wrappers: ClassVar = {"_FabricModule": "_forward_module"}
 
     def why_not_to_replay(self, model: torch.nn.Module) -> str | None:
         # A strategy calls `training_step` through its wrapper by putting it in the place of `forward`.
-        if hasattr(model, "training_step") and type(getattr(model, "trainer", None)).__name__ == "Trainer":
-            redirected = model.trainer.strategy.model is not model
-            return (
-                "Lightning's `training_step` logs and counts, so it is not run again" if redirected else None
-            )
+        is_fitted = (
+            hasattr(model, "training_step") and type(getattr(model, "trainer", None)).__name__ == "Trainer"
+        )
+        if is_fitted and model.trainer.strategy.model is not model:
+            return "Lightning's `training_step` logs and counts, so it is not run again"
         return None
 
 
@@ -69,25 +72,13 @@ def tuning(recorder: Recorder, _: Arguments) -> Listening:
 def evaluated(recorder: Recorder, call: Arguments) -> Listening:
     results = yield
     loop, trainer = recorder.loop, call.args[0].trainer
-    if (
-        loop.busy
-        or not isinstance(loop.driver, _Fit)
-        or trainer.sanity_checking
-        or len(trainer.optimizers) > 1
-    ):
+    if loop.busy or not isinstance(loop.driver, _Fit) or trainer.sanity_checking or trainer.optimizers[1:]:
         return
     run = loop.current and loop.current.run
     if run and run.steps_taken and not run.writer.rank and len(results or ()) == 1:
         values = {
-            _eval_name(name): float(value)
+            "eval_" + _EVAL_PREFIX.sub("", name): float(value)
             for name, value in results[0].items()
             if isinstance(value, int | float) or (isinstance(value, torch.Tensor) and value.numel() == 1)
         }
         run.writer.write(Log(step=run.next_step - 1, values=values))
-
-
-def _eval_name(name: str) -> str:
-    for prefix in ("validation", "valid", "val", "eval"):
-        if name.startswith((f"{prefix}_", f"{prefix}/")):
-            return f"eval_{name[len(prefix) + 1 :]}"
-    return f"eval_{name}"

@@ -3,12 +3,12 @@
 import itertools
 import weakref
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from trainwreck.recorder.loading.origins import origin_of, origins
-from trainwreck.recorder.loading.restored import Comparison
+from trainwreck.recorder.tensors.corners import corners_of
 from trainwreck.run.measurements.weights import Load, LoadedBy
 
 if TYPE_CHECKING:
@@ -35,42 +35,42 @@ def may_compare_values(recorder: "Recorder", loader: LoadedBy) -> bool:
     return counts[loader] <= MAX_COMPARISONS
 
 
-def compared(loader: LoadedBy, missing: Collection[str], unexpected: Collection[str]) -> Load:
+def compare_names(
+    loader: LoadedBy, missing: Collection[str] = (), unexpected: Collection[str] = (), **fields: Any
+) -> Load:
     twins = _twins(missing, unexpected)
     in_model, in_file = twins[0] if twins else (min(missing, default=None), min(unexpected, default=None))
-    return Load(
-        loader=loader,
-        missing=len(missing),
-        unexpected=len(unexpected),
-        misnamed=len(twins),
-        in_model=in_model,
-        in_file=in_file,
-    )
+    fields |= {"missing": len(missing), "unexpected": len(unexpected), "misnamed": len(twins)}
+    return Load(loader=loader, in_model=in_model, in_file=in_file, **fields)
 
 
-def note_load(
-    recorder: "Recorder", model: Any, load: Load, mismatched: bool, found: Comparison | None
-) -> None:
+def note_load(recorder: "Recorder", model: Any, load: Load, mismatched: bool) -> None:
     """A script can load thousands of times, so only loads that tell something new are written."""
-    if found:
-        load = found.added_to(load)
-        if found.values.different or found.values.renamed:
-            mismatched, origin_of(model).unfilled = True, found.lost
+    mismatched |= bool(load.values and (load.values.different or load.values.renamed))
     origin = origin_of(model) if mismatched else origins.get(model)
-    if origin and mismatched:
-        origin.load_number = origin.load_number or next(_numbers)
-    if origin is None or origin.load_number is None:
+    if origin is None or not (mismatched or origin.load_number):
         recorder.runs.note_if_new(load, (load.loader, load.inert))
         return
+    origin.load_number = origin.load_number or next(_numbers)
     numbered = replace(load, model=origin.load_number)
     if mismatched or load.unexpected:
         # Each fold of a cross-validation loads one body under a new head.
-        recorder.runs.note_if_new(
-            numbered, load if load.loader == "pretrained" and not load.misnamed else numbered
-        )
+        is_a_fold = load.loader == "pretrained" and not load.misnamed
+        recorder.runs.note_if_new(numbered, load if is_a_fold else numbered)
     else:
         origin.load_number = None
         recorder.runs.note(numbered)
+
+
+def filled_since() -> Iterator[Load]:
+    """A load for each model whose unfilled parameters the script has since filled in some way of its own."""
+    for model, origin in list(origins.items()):
+        if origin.unfilled and origin.load_number and not origin.trained:
+            now = dict(model.named_parameters())
+            pairs = ((corners_of(now.get(name)), then) for name, then in origin.unfilled.items())
+            if all(new and not new.equals(old) for new, old in pairs):
+                yield compare_names("state_dict", model=origin.load_number)
+                origin.unfilled, origin.load_number = {}, None
 
 
 def _twins(missing: Collection[str], unexpected: Collection[str]) -> list[tuple[str, str]]:

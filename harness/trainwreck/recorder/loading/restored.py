@@ -3,30 +3,18 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 
 import torch
 
-from trainwreck.recorder.loading.origins import origins
+from trainwreck.recorder.loading.origins import origin_of, origins
 from trainwreck.recorder.loop.trained_model import is_sharded, plain_name
 from trainwreck.recorder.tensors.corners import Corners, Index, corners_of
 from trainwreck.run.measurements.weights import Load, LoadedValues
 
 Wanted = Callable[[str, torch.Tensor], bool]  # whether the file should fill this parameter
 _BLOCK_NUMBER = re.compile(r"(?:^|\.)(\d+)\.")
-
-
-@dataclass(frozen=True)
-class Comparison:
-    values: LoadedValues
-    lost: dict[str, Corners]  # the parameters that lack the file's values, as they are now
-    in_file: str | None
-
-    def added_to(self, load: Load) -> Load:
-        if self.lost and not load.misnamed:
-            load = replace(load, in_model=next(iter(self.lost)), in_file=self.in_file)
-        return replace(load, values=self.values)
 
 
 def saved_name(name: str, adapters: Iterable[str] = ("default",)) -> str:
@@ -37,9 +25,9 @@ def saved_name(name: str, adapters: Iterable[str] = ("default",)) -> str:
 
 
 def compare_values(
-    model: torch.nn.Module, file: Mapping[str, Corners], wanted: Wanted, adapter: str = "default"
-) -> Comparison:
-    """A name in `file` that follows a colon is matched with no parameter's: only its values are."""
+    load: Load, model: torch.nn.Module, file: Mapping[str, Corners], wanted: Wanted, adapter: str = "default"
+) -> Load:
+    """The load with its `values`. A name in `file` that follows a colon is matched by its values alone."""
     parameters = dict(model.named_parameters())
     held = {
         name: corners
@@ -72,9 +60,12 @@ def compare_values(
         unused=len(unused),
         like_a_new_head=_is_like_a_new_head(model, renamed),
     )
-    lost = [*different, *renamed] or unfound
-    example = namesakes[different[0]][0] if different else _counterpart(lost, held, unused, file)
-    return Comparison(values, {name: held[name] for name in lost}, example)
+    if different or renamed:
+        origin_of(model).unfilled = {name: held[name] for name in (*different, *renamed)}
+    if (lost := next(iter(different or renamed or unfound), None)) and not load.misnamed:
+        in_its_place = namesakes[lost][0] if different else _counterpart(lost, held[lost], unused, file)
+        load = replace(load, in_model=lost, in_file=in_its_place)
+    return replace(load, values=values)
 
 
 def _namesakes(
@@ -102,13 +93,11 @@ def _sizes_by_block(names: Iterable[str], tensors: Mapping[str, Corners]) -> Cou
     return sizes
 
 
-def _counterpart(
-    lost: list[str], held: Mapping[str, Corners], unused: list[str], file: Mapping[str, Corners]
-) -> str | None:
+def _counterpart(name: str, lost: Corners, unused: list[str], file: Mapping[str, Corners]) -> str | None:
     def unlikeness(key: str) -> tuple[bool, bool]:
-        return _block(key) != _block(lost[0]), file[key].size != held[lost[0]].size
+        return _block(key) != _block(name), file[key].size != lost.size
 
-    return min(unused, key=unlikeness).rpartition(":")[2] if lost and unused else None
+    return min(unused, key=unlikeness).rpartition(":")[2] if unused else None
 
 
 def _is_like_a_new_head(model: torch.nn.Module, names: list[str]) -> bool:
@@ -118,12 +107,12 @@ def _is_like_a_new_head(model: torch.nn.Module, names: list[str]) -> bool:
         return False
     module = model.get_submodule(path)
     is_whole = len(names) == len(list(module.parameters()))
-    is_small = 2 * _size(module) < _size(model)
+    is_small = 2 * size_of(module.parameters()) < size_of(model.parameters())
     was_pretrained = model in origins and origins[model].vocabulary and not origins[model].fresh & set(names)
     # Another model's vocabulary would have another size.
     predicts_tokens = hasattr(model, "get_output_embeddings") and module is model.get_output_embeddings()
     return is_whole and is_small and not was_pretrained and not predicts_tokens
 
 
-def _size(module: torch.nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters())
+def size_of(parameters: Iterable[torch.Tensor]) -> int:
+    return sum(parameter.numel() for parameter in parameters)

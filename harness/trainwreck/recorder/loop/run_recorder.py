@@ -35,16 +35,17 @@ class RunRecorder:
         self.optimizer: weakref.ref[Any] | None = None
         self._nan_watch = NanWatch(run)
         extra = [kind for library in libraries.loaded for kind in library.observers]
-        for kind in (*OBSERVERS, *extra) if only_curves else ():
-            run.guard.give_up(
-                kind.part,
-                CannotSee("it follows many runs of a few steps each, which were checked", "Check it alone."),
-            )
+        self._at_start = {part: one for library in libraries.loaded for part, one in library.at_start.items()}
+        for part in (*self._at_start, *(kind.part for kind in (*OBSERVERS, *extra))) if only_curves else ():
+            why = "it follows many runs of a few steps each, which were checked"
+            run.guard.give_up(part, CannotSee(why, "Check it alone."))
         self._observers = Observers(run, (*OBSERVERS, *extra))
 
     def adopt(self, trained_model: TrainedModel, runs: Any) -> None:
         self.run.adopt(trained_model, runs)
         self._observers.tell("begin")
+        for part, measure in () if self.run.steps_taken else self._at_start.items():
+            self.run.note(self.run.guard(part, measure, self.run))
 
     def before_forward(self, step_state: StepState, call: ForwardCall) -> None:
         self.run.guard("batches", passes.note_last_batch, self.run, step_state, self._draws, call)

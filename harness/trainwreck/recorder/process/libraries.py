@@ -1,6 +1,6 @@
 """What the core asks of the libraries that a script has imported. Each integration answers for its own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -24,6 +24,8 @@ class Library:
     """Override what applies. A question goes to each library in turn, and None passes it on."""
 
     observers: ClassVar[Sequence[Any]] = ()  # Observer classes, for every run
+    # A part of the recorder -> what it makes of a RunState once the model is known: an event, or None.
+    at_start: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}
     wrappers: ClassVar[Mapping[str, str]] = {}  # a wrapper's class name -> the attribute that holds the model
     rank_wrappers: ClassVar[Sequence[str]] = ()  # those of them that talk to other ranks
 

@@ -1,10 +1,12 @@
 """Wraps a library's function so that the recorder hears of its calls, and so that no call can come to harm.
 
 A listener is a generator. What comes before its `yield` runs before the call, the `yield` gives the result or
-raises the call's error, and a listener that returns without yielding is not interested. The library's function
-is called by the wrapper alone, exactly once, with the arguments as they came.
+raises the call's error, and a listener that returns without yielding is not interested. One with nothing to wait for
+is a plain function. The library's function is called by the wrapper alone, exactly once, with the arguments
+as they came.
 """
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Generator
@@ -56,25 +58,28 @@ def apply(module: ModuleType, patch: Patch) -> None:
     if patch.takes_the_owner:
         listener(owner, name)
     elif patch.overridden:
-        _wrap_in_every_subclass(owner, name, listener, patch)
+        wrap_in_every_subclass(owner, patch)
     else:
         wrap(owner, name, listener, patch)
 
 
-def _wrap_in_every_subclass(base: Any, name: str, listener: Callable[..., Listening], patch: Patch) -> None:
+def wrap_in_every_subclass(base: Any, *patches: Patch) -> None:
     """Those that are defined later too. A listener hears an override that calls its base twice."""
 
     def follow(kind: Any) -> None:
-        if inspect.isfunction(vars(kind).get(name)):
-            wrap(kind, name, listener, patch)
-        for subclass in kind.__subclasses__():
-            follow(subclass)
+        for patch in patches:
+            if inspect.isfunction(vars(kind).get(name := patch.target.rpartition(".")[2])):
+                with contextlib.suppress(TypeError):  # someone else's method of the same name
+                    wrap(kind, name, resolve(patch.listener), patch)
 
     def subclassed(kind: Any, /, **options: Any) -> None:
         super(base, kind).__init_subclass__(**options)
         follow(kind)
 
-    follow(base)
+    kinds = [base]
+    for kind in kinds:
+        kinds += [one for one in kind.__subclasses__() if one not in kinds]
+        follow(kind)
     base.__init_subclass__ = classmethod(subclassed)
 
 

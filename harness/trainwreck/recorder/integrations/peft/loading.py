@@ -1,19 +1,19 @@
 """Hears an adapter being loaded, by peft or through a transformers model, and one being used that never was."""
 
 import weakref
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trainwreck.recorder.integrations.peft.adapters import belongs_to, is_inert
+from trainwreck.recorder.integrations.peft.adapters import belongs_to
 from trainwreck.recorder.integrations.transformers.stored import stored_corners
-from trainwreck.recorder.loading.loads import compared, may_compare_values, note_load
+from trainwreck.recorder.loading.loads import compare_names, may_compare_values, note_load
 from trainwreck.recorder.loading.origins import origin_of
 from trainwreck.recorder.loading.restored import compare_values
+from trainwreck.recorder.loop.trained_model import is_sharded
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
-from trainwreck.run.measurements.weights import Load
 
+_START_AT_ZERO = {"lora_B", "lora_embedding_A"}
 _prompted: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -30,12 +30,13 @@ def _describe(recorder: Recorder, call: Arguments, result: Any) -> None:
         origin.folder, origin.trained = str(source), False
     names = {name for name, _ in model.named_parameters() if belongs_to(name, [adapter])}
     missing = sorted(names.intersection(getattr(result, "missing_keys", ())))
-    load = compared("adapter", missing, getattr(result, "unexpected_keys", ()))
     # Older transformers has no such argument.
-    inert = not call.named().get("is_trainable") and is_inert(model, adapter)
-    file = stored_corners(_files(call)) if may_compare_values(recorder, "adapter") else None
-    found = compare_values(model, file, lambda name, _: name in names, adapter) if file else None
-    note_load(recorder, model, replace(load, tensors=len(names), inert=inert), bool(missing), found)
+    inert = not call.named().get("is_trainable") and _is_inert(model, adapter)
+    unexpected = getattr(result, "unexpected_keys", ())
+    load = compare_names("adapter", missing, unexpected, tensors=len(names), inert=inert)
+    if may_compare_values(recorder, "adapter") and (file := stored_corners(_files(call))):
+        load = compare_values(load, model, file, lambda name, _: name in names, adapter)
+    note_load(recorder, model, load, bool(missing))
 
 
 def _files(call: Arguments) -> list[Path]:
@@ -46,17 +47,22 @@ def _files(call: Arguments) -> list[Path]:
     return [Path(call["model_id"], subfolder, "adapter_model.safetensors")]
 
 
-def before_generating(recorder: Recorder, call: Arguments) -> Listening:
+def before_generating(recorder: Recorder, call: Arguments) -> None:
     model = call.args[0]
     if "peft_config" in vars(model) and model not in _prompted and recorder.is_free():
         _prompted.add(model)
         recorder.aside("loads", _look_for_unread_weights, recorder, model)
-    yield
 
 
 def _look_for_unread_weights(recorder: Recorder, model: Any) -> None:
     """A config that peft has saved is marked for inference. One that is made for training is not."""
     configs = model.peft_config
-    if configs and all(config.inference_mode and is_inert(model, name) for name, config in configs.items()):
-        unread = Load(loader="adapter", missing=0, unexpected=0, misnamed=0, inert=True, at_generate=True)
-        recorder.runs.note_if_new(unread)
+    if configs and all(config.inference_mode and _is_inert(model, name) for name, config in configs.items()):
+        recorder.runs.note_if_new(compare_names("adapter", inert=True, at_generate=True))
+
+
+def _is_inert(model: Any, adapter: str) -> bool:
+    """Whether a LoRA adapter is as it was made, and so adds nothing to the base model."""
+    own = {name: weight for name, weight in model.named_parameters() if belongs_to(name, [adapter])}
+    weights = [weight for name, weight in own.items() if belongs_to(name, _START_AT_ZERO)]
+    return bool(weights) and not any(is_sharded(w) or w.is_meta or w.detach().any() for w in weights)

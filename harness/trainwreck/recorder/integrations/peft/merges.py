@@ -1,8 +1,7 @@
 """Hears a LoRA adapter being merged, and measures how much of it reached the weights."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -17,13 +16,7 @@ from trainwreck.run.measurements.weights import Merge
 
 LAYERS, ROWS = 6, 128
 _QUANTIZED = {"Params4bit": "4-bit", "Int8Params": "8-bit"}
-
-
-@dataclass(frozen=True)
-class _Unmerged:
-    layer: Any
-    rows: Any
-    already_merged: list[str]
+Unmerged: TypeAlias = dict[Any, tuple[torch.Tensor, list[str]]]  # by layer: rows, and adapters merged so far
 
 
 def merge(recorder: Recorder, call: Arguments) -> Listening:
@@ -33,18 +26,13 @@ def merge(recorder: Recorder, call: Arguments) -> Listening:
         recorder.aside("merges", _compare, recorder, tuner, before)
 
 
-def _sample(tuner: Any) -> list[_Unmerged]:
-    layers = [
-        layer
-        for layer in tuner.modules()
-        if layer._modules.get("lora_A") and isinstance(layer.get_base_layer(), torch.nn.Module)
-    ]
+def _sample(tuner: Any) -> Unmerged:
+    adapted = (layer for layer in tuner.modules() if layer._modules.get("lora_A"))
+    layers = [layer for layer in adapted if isinstance(layer.get_base_layer(), torch.nn.Module)]
     plain = [layer for layer in layers if _only_adds(layer) and _is_readable(layer.get_base_layer())]
     if layers and not plain:
         raise CannotSee("only plain LoRA on whole float or bitsandbytes matrices is followed through a merge")
-    return [
-        _Unmerged(layer, _rows(layer), list(layer.merged_adapters)) for layer in spread_out(plain, LAYERS)
-    ]
+    return {layer: (_rows(layer), list(layer.merged_adapters)) for layer in spread_out(plain, LAYERS)}
 
 
 def _only_adds(layer: torch.nn.Module) -> bool:
@@ -82,24 +70,21 @@ def _rows(layer: torch.nn.Module) -> Any:
 
 
 @torch.no_grad()
-def _compare(recorder: Recorder, tuner: Any, before: list[_Unmerged]) -> None:
+def _compare(recorder: Recorder, tuner: Any, before: Unmerged) -> None:
     wanted = along = missed = 0.0
-    for sample in before:
-        layer = sample.layer
-        if adapters := [name for name in layer.merged_adapters if name not in sample.already_merged]:
-            change: Any = sum(
-                layer.get_delta_weight(name)[:ROWS].to("cpu", torch.float32) for name in adapters
-            )
-            moved = _rows(layer) - sample.rows
+    for layer, (rows, earlier) in before.items():
+        if adapters := [name for name in layer.merged_adapters if name not in earlier]:
+            change: Any = sum(layer.get_delta_weight(one)[:ROWS].to("cpu", torch.float32) for one in adapters)
+            moved = _rows(layer) - rows
             wanted += float((change * change).sum())
             along += float((moved * change).sum())
             missed += float((moved - change).square().sum())
-    is_merged = any(sample.layer.merged_adapters != sample.already_merged for sample in before)
+    is_merged = any(layer.merged_adapters != earlier for layer, (_, earlier) in before.items())
     if not is_merged or not math.isfinite(wanted):
         return
     merge = Merge(
         layers=len(before),
-        storage=_storage(before[0].layer),
+        storage=_storage(next(iter(before))),
         kept=round(along / wanted, 2) if wanted else 1.0,
         error=round(math.sqrt(missed / wanted), 2) if wanted else 0.0,
         is_zero=not wanted,

@@ -23,11 +23,9 @@ def install(*_: Any) -> None:
 
 
 def _before_any_module(module: torch.nn.Module, args: tuple[Any, ...]) -> None:
-    if (
-        not torch.compiler.is_compiling()
-        and (module._modules or module._parameters)
-        and not forward_hook.is_aside()
-    ):
+    if torch.compiler.is_compiling() or forward_hook.is_aside():
+        return
+    if module._modules or module._parameters:
         _enter(module, args)
 
 
@@ -100,12 +98,8 @@ def follow_compiled(module: torch.nn.Module) -> None:
     @functools.wraps(compiled)
     def call_compiled(*args: Any, **kwargs: Any) -> Any:
         recorder = active.recorder
-        if (
-            torch.compiler.is_compiling()
-            or recorder is None
-            or forward_hook.is_aside()
-            or not _may_follow(module)
-        ):
+        is_inside = torch.compiler.is_compiling() or forward_hook.is_aside()
+        if is_inside or recorder is None or not _may_follow(module):
             return compiled(*args, **kwargs)
         call, output = _open(recorder, module, (*args, kwargs)), None
         try:

@@ -5,11 +5,10 @@ from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
 
 
-def worker_began(*_: object) -> Listening:
+def worker_began(*_: object) -> None:
     """A worker only makes batches, also where its transforms are modules or take gradients."""
     active.recorder = None
     forward_hook.listen(False)
-    yield from ()
 
 
 def next_index(recorder: Recorder, call: Arguments) -> Listening:

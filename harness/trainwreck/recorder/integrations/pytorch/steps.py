@@ -1,6 +1,7 @@
 """Hears backward passes, optimizer steps, schedulers and the GradScaler."""
 
 import functools
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -46,46 +47,49 @@ def optimizer_created(recorder: Recorder, call: Arguments) -> Listening:
         recorder.loop.optimizer_created(call.args[0])
 
 
-def passed_over(*_: Any) -> Listening:
-    yield from ()
+def passed_over(*_: Any) -> None:
+    """For a call of which only the place is wanted."""
 
 
-def scheduler_stepped(recorder: Recorder, call: Arguments) -> Listening:
+def scheduler_created(_: Recorder, call: Arguments) -> Listening:
+    yield
+    origins.schedulers.add(call.args[0])
+
+
+def scheduler_stepped(recorder: Recorder, call: Arguments) -> None:
     origins.note_a_step_of(call.args[0])
     if getattr(call.args[0], "last_epoch", 0) >= 0 and _is_sampled(recorder):  # its constructor steps too
         add_call(recorder.loop.step_state, "scheduler.step", recorder.options.text)
-    yield from ()
 
 
 def backward(recorder: Recorder, call: Arguments) -> Listening:
     return backward_pass(recorder, _first(call["tensors"]))
 
 
-def backward_pass(recorder: Recorder, loss: torch.Tensor, weight: float = 1.0) -> Listening:
-    """One inside another, from checkpointing or an engine or a probe, is not counted."""
+def backward_pass(
+    recorder: Recorder, loss: torch.Tensor, weight: float = 1.0, inputs: Any = None
+) -> Listening:
+    """One inside another, from checkpointing or an engine or a probe, is not counted.
+
+    `inputs` are the parameters whose gradients the call returns, and does not leave on them.
+    """
     if _is_heard(recorder):
         with recorder.occupied() as loop:
             counts = loop.before_backward(loss, weight)
-            yield
+            gradients = yield
             if counts:
-                loop.after_backward()
+                loop.after_backward(inputs and dict(zip(map(id, inputs), gradients, strict=True)))
 
 
 def grad(recorder: Recorder, call: Arguments) -> Listening:
     """Counts where it does the work of `backward`. A penalty or a diagnostic keeps the graph for that."""
-    loss, weights = _first(call["outputs"]), call["inputs"]
-    weights = [weights] if isinstance(weights, torch.Tensor) else weights
-    if call["retain_graph"] or call["create_graph"] or not isinstance(weights, list | tuple) or not weights:
+    loss, inputs = _first(call["outputs"]), call["inputs"]
+    inputs = [inputs] if isinstance(inputs, torch.Tensor) else inputs
+    if call["retain_graph"] or call["create_graph"] or not isinstance(inputs, list | tuple) or not inputs:
         return  # and never look into an iterator, which the call needs whole
-    is_training = isinstance(loss, torch.Tensor) and all(
-        isinstance(one, torch.nn.Parameter) for one in weights
-    )
-    if is_training and loss.numel() == 1 and not forward_hook.is_capturing() and recorder.is_free():
-        with recorder.occupied() as loop:
-            counts = loop.before_backward(loss)
-            gradients = yield
-            if counts:
-                loop.after_backward(dict(zip(map(id, weights), gradients, strict=True)))
+    is_a_loss = isinstance(loss, torch.Tensor) and loss.numel() == 1 and not forward_hook.is_capturing()
+    if is_a_loss and all(isinstance(one, torch.nn.Parameter) for one in inputs):
+        yield from backward_pass(recorder, loss, inputs=inputs)
 
 
 def _first(tensors: Any) -> Any:
@@ -138,16 +142,15 @@ def _step_is_called(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) ->
 
     @functools.wraps(closure)
     def evaluate(*given: Any, **named: Any) -> Any:
-        with (
-            recorder.occupied() if recorder.loop.step_state.updating else nullcontext()
-        ):  # a line search's trials
+        is_a_trial = recorder.loop.step_state.updating  # of a line search
+        with recorder.occupied() if is_a_trial else nullcontext():
             loss = closure(*given, **named)
         torch._disable_dynamo(recorder.guard)("steps", _before_step, recorder, optimizer)
         return loss
 
-    return (
-        ((args[0], evaluate, *args[2:]), kwargs) if len(args) > 1 else (args, kwargs | {"closure": evaluate})
-    )
+    if len(args) > 1:
+        return (args[0], evaluate, *args[2:]), kwargs
+    return args, kwargs | {"closure": evaluate}
 
 
 def _before_step(recorder: Recorder, optimizer: torch.optim.Optimizer) -> None:
@@ -171,28 +174,26 @@ def _after_step(recorder: Recorder, optimizer: torch.optim.Optimizer) -> None:
             loop.after_update()
 
 
-def share_clip(owner: Any, name: str) -> None:
-    setattr(owner, name, getattr(owner.clip_grad, name))  # one object under both names, for pickle
+def share(package: Any, name: str) -> None:
+    """Gives a package the patched function of its module: pickle wants one object under both names."""
+    setattr(package, name, getattr(sys.modules[getattr(package, name).__module__], name))
 
 
 def clipped(recorder: Recorder, call: Arguments) -> Listening:
     if _is_sampled(recorder):
-        calls = recorder.loop.step_state.calls
-        before = len(calls)
+        step_state = recorder.loop.step_state
+        before = len(step_state.calls)
         norm = yield
-        if len(calls) > before or not isinstance(norm, torch.Tensor):
+        if len(step_state.calls) > before or not isinstance(norm, torch.Tensor):
             return  # accelerate has passed the call on to torch, or leaves the clipping to DeepSpeed
         recorder.guard("places", recorder.runs.note_a_place, "clip")
         limit = {"max_norm": call["max_norm"]} if isinstance(call["max_norm"], int | float) else {}
-        add_call(
-            recorder.loop.step_state, "clip_grad_norm_", recorder.options.text, norm=fetch(norm), **limit
-        )
+        add_call(step_state, "clip_grad_norm_", recorder.options.text, norm=fetch(norm), **limit)
 
 
-def zeroed(recorder: Recorder, _: Arguments) -> Listening:
+def zeroed(recorder: Recorder, _: Arguments) -> None:
     if _is_sampled(recorder):
         add_call(recorder.loop.step_state, "zero_grad", recorder.options.text)
-    yield from ()
 
 
 def _is_sampled(recorder: Recorder) -> bool:

@@ -14,8 +14,12 @@ from trainwreck.recorder.batches.batch import HostBatch
 from trainwreck.recorder.batches.tensors import Fed
 from trainwreck.recorder.integrations.transformers.generation_cache import PART as CACHE
 from trainwreck.recorder.integrations.transformers.generation_cache import CacheProbe
-from trainwreck.recorder.integrations.transformers.stop_tokens import as_ids, end_of_turn
-from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for, vocab_size
+from trainwreck.recorder.integrations.transformers.tokenizers import (
+    as_ids,
+    end_of_turn,
+    tokenizer_for,
+    vocab_size,
+)
 from trainwreck.recorder.loop.trained_model import traits_of
 from trainwreck.recorder.process import places
 from trainwreck.recorder.process.patching import Arguments, Listening
@@ -29,9 +33,8 @@ from trainwreck.run.tokens import Grid
 FIRST_CALLS = 4  # from each line of the user's code, and then every 2^n-th
 MOST_TOKENS = 2**15
 _tokenizers: weakref.WeakKeyDictionary[torch.nn.Module, Any] = weakref.WeakKeyDictionary()  # by model
-_calls: weakref.WeakKeyDictionary[object, Counter[object]] = (
-    weakref.WeakKeyDictionary()
-)  # by run, or by recorder
+# By run, or by recorder before the first.
+_calls: weakref.WeakKeyDictionary[object, Counter[object]] = weakref.WeakKeyDictionary()
 
 
 def generate(recorder: Recorder, call: Arguments) -> Listening:
@@ -64,10 +67,8 @@ def _setting(model: torch.nn.Module, given: Mapping[str, Any], name: str) -> Any
 
 def _describe(recorder: Recorder, model: torch.nn.Module, given: Mapping[str, Any], sequences: Grid) -> None:
     run, place = recorder.runs.last_trained(), places.here("generate", keep_text=False)
-    counts, site = (
-        _calls.setdefault(run or recorder, Counter()),
-        (place and (place.file, place.line), len(sequences) > 1),
-    )
+    counts = _calls.setdefault(run or recorder, Counter())
+    site = place and (place.file, place.line), len(sequences) > 1
     counts[site] += 1
     if counts[site] > FIRST_CALLS and counts[site].bit_count() > 1:
         return
@@ -111,12 +112,14 @@ def _whole(number: Any) -> int | None:
 
 
 def _integers(tensor: object) -> Grid | None:
-    is_a_grid = isinstance(tensor, torch.Tensor) and tensor.ndim == 2 and tensor.numel()
-    return (
-        tensor.long().cpu().numpy()
-        if isinstance(tensor, torch.Tensor) and is_a_grid and not tensor.is_floating_point()
-        else None
-    )
+    if (
+        isinstance(tensor, torch.Tensor)
+        and tensor.ndim == 2
+        and tensor.numel()
+        and not tensor.is_floating_point()
+    ):
+        return tensor.long().cpu().numpy()
+    return None
 
 
 def _tokenizer(recorder: Recorder, model: torch.nn.Module) -> Any:

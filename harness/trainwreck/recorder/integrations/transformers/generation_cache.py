@@ -39,11 +39,8 @@ class CacheProbe:
     ) -> "CacheProbe | None":
         """Once in each of the model's modes, for plain decoding of text."""
         tensors = {name for name, value in given.items() if isinstance(value, torch.Tensor)}
-        is_plain = (
-            tensors <= _TEXT_ALONE
-            and given.get("past_key_values") is None
-            and setting("num_beams") in (None, 1)
-        )
+        is_text = tensors <= _TEXT_ALONE and given.get("past_key_values") is None
+        is_plain = is_text and setting("num_beams") in (None, 1)
         if not is_plain or not traits_of(model).causal or (PART, model.training) in run.done_once:
             return None
         if not run.options.may_probe:
@@ -58,11 +55,8 @@ class CacheProbe:
             self._run.guard(PART, self._keep, kwargs.get("input_ids"), kwargs.get("attention_mask"), output)
 
     def _keep(self, ids: Any, mask: Any, output: Any) -> None:
-        if (
-            ids is not None
-            and (logits := named_tensors(output).get("logits")) is not None
-            and logits.ndim == 3
-        ):
+        logits = named_tensors(output).get("logits")
+        if ids is not None and logits is not None and logits.ndim == 3:
             if not self._calls and isinstance(mask, torch.Tensor) and mask.shape == ids.shape:
                 self._mask = fetch(mask[0])
             self._calls.append((fetch(ids[0]), excerpt(logits[0, -1])))
@@ -89,16 +83,13 @@ class CacheProbe:
             inputs = capture_inputs((), kwargs | ({"logits_to_keep": len(fed)} if can_keep else {}))
             assert inputs is not None
             fresh = box.run(inputs)["logits"][0, -len(fed) :]
-            errors = [
-                distance(live.value, excerpt(one).value)
-                for (_, live), one in zip(self._calls, fresh, strict=True)
-            ]
+            live = [logits.value for _, logits in self._calls]
+            errors = [distance(one, excerpt(other).value) for one, other in zip(live, fresh, strict=True)]
         if np.isfinite(errors).all():
-            run.note(
-                GenerationCache(
-                    first_token=errors[0],
-                    later_token=float(np.median(errors[1:])),
-                    training=self._training,
-                    checkpointing=any(vars(one).get("gradient_checkpointing") for one in model.modules()),
-                )
+            found = GenerationCache(
+                first_token=errors[0],
+                later_token=float(np.median(errors[1:])),
+                training=self._training,
+                checkpointing=any(vars(one).get("gradient_checkpointing") for one in model.modules()),
             )
+            run.note(found)

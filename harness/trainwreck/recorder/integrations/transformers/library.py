@@ -3,15 +3,19 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
-from trainwreck.recorder.integrations.transformers.foreign_tokenizer import ForeignTokenizerObserver
-from trainwreck.recorder.integrations.transformers.random_start import RandomStartObserver
+from trainwreck.recorder.integrations.transformers.loading import random_start
 from trainwreck.recorder.integrations.transformers.setup import TransformersSetup
-from trainwreck.recorder.integrations.transformers.stop_tokens import possible_terminators, stop_ids
-from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for, vocab_size
+from trainwreck.recorder.integrations.transformers.tokenizers import (
+    foreign_tokenizer,
+    possible_terminators,
+    stop_ids,
+    tokenizer_for,
+    vocab_size,
+)
 from trainwreck.recorder.loop.trained_model import is_sharded, plain_name
 from trainwreck.recorder.process.libraries import Library, Traits
 from trainwreck.run.measurements.weights import Checkpoint
@@ -24,11 +28,8 @@ _HEAD_ROWS = 256
 
 
 class Transformers(Library):
-    observers = (
-        RandomStartObserver,
-        ForeignTokenizerObserver,
-        TransformersSetup,
-    )
+    observers = (TransformersSetup,)
+    at_start: ClassVar = {"random-start": random_start, "foreign-tokenizer": foreign_tokenizer}
 
     def traits(self, model: torch.nn.Module) -> Traits | None:
         config = getattr(model, "config", None)
@@ -49,26 +50,19 @@ class Transformers(Library):
         )
 
     def model_settings(self, model: torch.nn.Module) -> dict[str, Any]:
-        attention = getattr(getattr(model, "config", None), "_attn_implementation", None)
+        attention = _attention(model)
         settings: dict[str, Any] = {"attention": attention} if attention in _ATTENTION else {}
         settings["pretrained"] = bool(getattr(model, "name_or_path", None))
         head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
-        if head is not None and vocab_size(
-            model
-        ):  # a classifier has a vocabulary too, but does not predict it
+        # A classifier has a vocabulary too, but does not predict it.
+        if head is not None and vocab_size(model):
             settings |= {"vocab_size": vocab_size(model), "output_head": _output_head(model, head)}
         return settings
 
     def tied_embeddings(self, model: torch.nn.Module) -> tuple[Any, Any] | None:
         if not getattr(getattr(model, "config", None), "tie_word_embeddings", False):
             return None
-        try:
-            first, second = (
-                getattr(end, "weight", None)
-                for end in (model.get_input_embeddings(), model.get_output_embeddings())
-            )
-        except (AttributeError, NotImplementedError):
-            return None
+        first, second = (getattr(layer, "weight", None) for layer in embedding_layers(model))
         return None if first is None or second is None else (first, second)
 
     def token_roles(self, tokenizer: Any, model: torch.nn.Module) -> dict[str, Any]:
@@ -76,16 +70,15 @@ class Transformers(Library):
         tags = {int(tag): str(name) for tag, name in names.items()} if isinstance(names, dict) else {}
         inside = {name[2:] for name in tags.values() if name.startswith("I-")}
         terminators = {} if tokenizer is None else possible_terminators(tokenizer)
+        beginnings = [tag for tag, name in tags.items() if name[:2] == "B-" and name[2:] in inside]
         return {
-            "entity_beginnings": [
-                tag for tag, name in tags.items() if name[:2] == "B-" and name[2:] in inside
-            ],
+            "entity_beginnings": beginnings,
             "terminators": [SpecialToken(id=number, text=text) for number, text in terminators.items()],
             "generation_stops": stop_ids(model),
         }
 
     def why_not_to_replay(self, model: torch.nn.Module) -> str | None:
-        if getattr(getattr(model, "config", None), "_attn_implementation", None) == "flex_attention":
+        if _attention(model) == "flex_attention":
             return "the model uses flex attention, which needs far more memory when it is not compiled"
         return None
 
@@ -105,13 +98,24 @@ class Transformers(Library):
         return Checkpoint(step=step, max_steps=max_steps, same_epoch_length=same)
 
 
+def embedding_layers(model: torch.nn.Module) -> tuple[Any, Any]:
+    try:
+        return model.get_input_embeddings(), model.get_output_embeddings()
+    except (AttributeError, NotImplementedError):
+        return None, None
+
+
+def _attention(model: torch.nn.Module) -> str | None:
+    return getattr(getattr(model, "config", None), "_attn_implementation", None)
+
+
 @torch.no_grad()
 def _output_head(model: torch.nn.Module, head: Any) -> OutputHead | None:
     weight = getattr(head, "weight", None)
     if weight is None or is_sharded(weight) or weight.is_meta or not weight.is_floating_point():
         return None
     names = [
-        plain_name(name) for name, other in model.named_parameters(remove_duplicate=False) if other is weight
+        plain_name(name) for name, one in model.named_parameters(remove_duplicate=False) if one is weight
     ]
     rows = weight[:: len(weight) // _HEAD_ROWS + 1].float()
     return OutputHead(names=names, row_norm=rows.norm(dim=-1).median().item(), width=weight.shape[-1])

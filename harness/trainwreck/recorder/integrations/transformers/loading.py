@@ -1,24 +1,35 @@
-"""Hears `from_pretrained` fill a model."""
+"""Where a model's weights come from: `from_pretrained`, a Trainer's checkpoint, or the draw at its building."""
 
+import re
+import weakref
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from trainwreck.recorder.integrations.transformers.stored import stored_corners
+import torch
+
+from trainwreck.recorder.integrations.transformers.stored import stored_corners, stored_json
 from trainwreck.recorder.integrations.transformers.tokenizers import vocab_size
-from trainwreck.recorder.loading.loads import compared, may_compare_values, note_load
+from trainwreck.recorder.loading.loads import compare_names, may_compare_values, note_load
 from trainwreck.recorder.loading.origins import origin_of
-from trainwreck.recorder.loading.restored import compare_values
+from trainwreck.recorder.loading.restored import compare_values, size_of
+from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
+from trainwreck.recorder.tensors.corners import Corners, corners_of
+from trainwreck.run.measurements.weights import Load, LoadedBy, RandomStart
+
+_THE_MODELS_OWN = re.compile(r"(adapter_)?model(-\d+-of-\d+)?\.safetensors")
+_PICKLE = re.compile(r"(?!optimizer|scheduler|scaler|rng_state|training_args).*\.(bin|pt|pth|ckpt)")
+
+# By model: a matrix from its middle, and some of the values that were drawn for it.
+_drawn: weakref.WeakKeyDictionary[Any, tuple[weakref.ref[Any], Corners]] = weakref.WeakKeyDictionary()
 
 
-def reading(_: Recorder, call: Arguments) -> Listening:
+def reading(_: Recorder, call: Arguments) -> None:
     given = call.named()
-    files = (
-        given.get("checkpoint_files") or given.get("resolved_archive_file") or []
-    )  # as transformers 4.49 has it
+    files = given.get("checkpoint_files") or given.get("resolved_archive_file") or []  # the latter until 4.49
     origin_of(call["model"]).files = [files] if isinstance(files, str) else list(files)
-    yield from ()
 
 
 def pretrained(recorder: Recorder, call: Arguments) -> Listening:
@@ -36,7 +47,59 @@ def _describe(recorder: Recorder, model: Any, result: Any) -> None:
     origin = origin_of(model)
     origin.fresh = {*missing, *(key if isinstance(key, str) else key[0] for key in mismatched)}
     origin.vocabulary = vocab_size(model)
-    load = replace(compared("pretrained", missing, unexpected), tensors=len(names))
-    file = stored_corners(origin.files) if may_compare_values(recorder, "pretrained") else None
-    found = compare_values(model, file, lambda name, _: name in missing) if file else None
-    note_load(recorder, model, load, bool(missing and unexpected), found)
+    load = compare_names("pretrained", missing, unexpected, tensors=len(names))
+    if may_compare_values(recorder, "pretrained") and (file := stored_corners(origin.files)):
+        load = compare_values(load, model, file, lambda name, _: name in missing)
+    note_load(recorder, model, load, bool(missing and unexpected))
+
+
+def compared_with(folder: Path, model: torch.nn.Module, loader: LoadedBy) -> Load:
+    """A Trainer's checkpoint, however it was loaded. It has no `values` where there is no safetensors file."""
+    # Further adapters, and the modules of Sentence Transformers, have a folder each.
+    paths = sorted([*folder.glob("*"), *folder.glob("*/*")])
+    file: dict[str, Corners] = {}
+    for number, path in enumerate(paths):
+        is_own = path.parent == folder and _THE_MODELS_OWN.fullmatch(path.name)
+        prefix = "" if is_own else f"{number}:"  # these names may be another module's too
+        file |= {prefix + name: corners for name, corners in stored_corners([path]).items()}
+    load = compare_names(loader)
+    load = compare_values(load, model, file, lambda _, weight: weight.requires_grad) if file else load
+    if (values := load.values) and any(_PICKLE.fullmatch(path.name) for path in paths):
+        # That may hold the rest, and is not ours to open.
+        return replace(load, values=replace(values, absent=0, unseen=values.unseen + values.absent))
+    return load
+
+
+def built(recorder: Recorder, call: Arguments) -> Listening:
+    yield
+    model = call.args[0]
+    if recorder.is_free() and getattr(model.config, "name_or_path", None):
+        matrices = [weight for weight in model.parameters() if weight.ndim > 1]
+        middle = matrices[len(matrices) // 2] if matrices else None
+        if (drawn := corners_of(middle)) and not all(edge.constant for edge in (*drawn.first, *drawn.last)):
+            _drawn[model] = weakref.ref(middle), drawn
+
+
+def random_start(run: RunState) -> RandomStart | None:
+    """Where most of the model was built from a checkpoint's config, and still has the values that were drawn."""
+    roots = run.trained_model.modules if run.trained_model and _drawn else []
+    model = next((part for root in roots for part in root.modules() if part in _drawn), None)
+    if model is None:
+        return None
+    middle, drawn = _drawn.pop(model)
+    now, size = corners_of(middle()), size_of(model.parameters())
+    if now is None or not now.equals(drawn) or 2 * size <= sum(size_of(root.parameters()) for root in roots):
+        return None
+    frozen = size_of(weight for weight in model.parameters() if not weight.requires_grad)
+    return RandomStart(same_architecture=_is_as_saved(model.config), frozen=frozen / size)
+
+
+def _is_as_saved(config: Any) -> bool:
+    """False too where the config came from a folder with no weights, or cannot be found again."""
+    folder = Path(config.name_or_path)
+    has_weights = any(any(folder.glob(pattern)) for pattern in ("*.safetensors", "pytorch_model*.bin"))
+    saved = stored_json(config.name_or_path, "config.json")
+    if saved is None or (folder.exists() and not has_weights):
+        return False
+    sizes = {name: value for name, value in saved.items() if type(value) is int and not name.endswith("_id")}
+    return all(getattr(config, name, value) == value for name, value in sizes.items())

@@ -1,4 +1,4 @@
-"""A Trainer's arguments and a model's config and generation config."""
+"""A Trainer's arguments and a model's config, generation config and adapter config."""
 
 import contextlib
 import re
@@ -12,14 +12,9 @@ from trainwreck.recorder.integrations.transformers.trainer import TrainerDriver
 from trainwreck.recorder.loop.step_state import StepState
 from trainwreck.recorder.records.settings import SetupObserver, defaults_of, plain_values
 
-_CHOICES = (
-    "metric_for_best_model",
-    "loss_type",
-    "truncation_mode",
-    "train_sampling_strategy",
-    "hidden_act",
-    "rope_type",
-)
+_ARGUMENT_CHOICES = ("metric_for_best_model", "loss_type", "truncation_mode", "train_sampling_strategy")
+_MODEL_CHOICES = ("hidden_act", "loss_type", "rope_type")
+_ADAPTER_CHOICES = ("bias", "init_lora_weights", "modules_to_save", "target_modules", "task_type")
 _HUB_NAME = re.compile(r"[\w.-]+(/[\w.-]+)?")
 _LEFT_OUT = ("local_rank", "label2id", "id2label", "deepspeed")  # the last names a version
 
@@ -31,13 +26,10 @@ class TransformersSetup(SetupObserver):
         self, model: torch.nn.Module, step_state: StepState, optimizer: torch.optim.Optimizer
     ) -> dict[str, Any]:
         config = getattr(model, "config", None)
-        owners = {"": self._arguments(), "config.": config}
-        values: dict[str, Any] = {}
-        for prefix, owner in owners.items():
-            own = getattr(owner, "__dict__", {})
-            values |= plain_values(
-                {name: own[name] for name in own if name not in _LEFT_OUT}, prefix, _CHOICES
-            )
+        values = _values(self._arguments(), "", _ARGUMENT_CHOICES) | _values(
+            config, "config.", _MODEL_CHOICES
+        )
+        values |= _values(_adapter_config(model), "peft_config.", _ADAPTER_CHOICES)
         values |= _generation_settings(getattr(model, "generation_config", None))
         values["model.gradient_checkpointing"] = any(
             vars(part).get("gradient_checkpointing") is True for part in model.modules()
@@ -48,11 +40,25 @@ class TransformersSetup(SetupObserver):
         from transformers import GenerationConfig
 
         of_the_model = {"model.gradient_checkpointing": False, **_generation_settings(GenerationConfig())}
-        return defaults_of(self._arguments()) | of_the_model
+        return (
+            defaults_of(self._arguments())
+            | defaults_of(_adapter_config(model), "peft_config.")
+            | of_the_model
+        )
 
     def _arguments(self) -> Any:
         driver = self.run.driver
         return driver.arguments if isinstance(driver, TrainerDriver) else None
+
+
+def _values(config: object, prefix: str, choices: tuple[str, ...]) -> dict[str, Any]:
+    own = getattr(config, "__dict__", {})
+    return plain_values({name: own[name] for name in own if name not in _LEFT_OUT}, prefix, choices)
+
+
+def _adapter_config(model: torch.nn.Module) -> Any:
+    configs = getattr(model, "peft_config", None)
+    return next(iter(configs.values()), None) if isinstance(configs, dict) else None
 
 
 def _generation_settings(config: object) -> dict[str, Any]:

@@ -7,10 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from trainwreck.recorder.integrations.transformers.checkpoints import compared_with
+from trainwreck.recorder.integrations.transformers.loading import compared_with
 from trainwreck.recorder.loading.origins import origin_of
 from trainwreck.recorder.loop.driver import Driver
-from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.settings import scalars
 from trainwreck.recorder.process import active, libraries
 from trainwreck.recorder.process.patching import Arguments, Listening
@@ -25,10 +24,8 @@ ARGUMENTS = """
 
 # Trainers that are watched on their own, each with what turns the recorder on while it trains or saves.
 watched: weakref.WeakKeyDictionary[Any, AbstractContextManager[Any]] = weakref.WeakKeyDictionary()
-# All by a trainer's CallbackHandler, which is all that its events name.
-_trainers: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
-_latest_runs: weakref.WeakKeyDictionary[Any, weakref.ref[RunState]] = weakref.WeakKeyDictionary()
-_resumed_from: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # a folder, or True
+# By a trainer's CallbackHandler, which is all that its events name: the trainer, and its `resume_from_checkpoint`.
+_calls: weakref.WeakKeyDictionary[Any, tuple[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 class TrainerDriver(Driver):
@@ -56,19 +53,16 @@ class TrainerDriver(Driver):
     @property
     def name(self) -> str:
         """Of the nearest of its classes that a library defines: a script's own name must not reach a detector."""
-        homes = ("trl.", "transformers.")
-        return next(
-            (cls.__name__ for cls in type(self.trainer).__mro__ if cls.__module__.startswith(homes)), ""
+        known = (
+            cls for cls in type(self.trainer).__mro__ if cls.__module__.startswith(("trl.", "transformers."))
         )
+        return next((cls.__name__ for cls in known), "")
 
     def tokenizer(self) -> Any:
-        handler = self.handler()
-        given = getattr(handler, "processing_class", None)
-        given = getattr(handler, "tokenizer", None) if given is None else given
-        given = (
-            getattr(getattr(self.trainer, "data_collator", None), "tokenizer", None)
-            if given is None
-            else given
+        handler, collator = self.handler(), getattr(self.trainer, "data_collator", None)
+        held = [getattr(one, "tokenizer", None) for one in (handler, collator)]
+        given = next(
+            (one for one in (getattr(handler, "processing_class", None), *held) if one is not None), None
         )
         given = getattr(given, "tokenizer", given)  # a processor's
         return given if hasattr(given, "get_vocab") else None
@@ -93,9 +87,8 @@ def record_when_watched(owner: type, name: str) -> None:
 
 
 def train(recorder: Recorder, call: Arguments) -> Listening:
-    trainer = call.args[0]
-    _trainers[trainer.callback_handler] = weakref.ref(trainer)
-    resumed = _resumed_from[trainer.callback_handler] = call["resume_from_checkpoint"]
+    trainer, resumed = call.args[0], call["resume_from_checkpoint"]
+    _calls[trainer.callback_handler] = weakref.ref(trainer), resumed
     origin = origin_of(trainer.model)
     # transformers 4 can write pickles, of which we see only what it passes to `load_state_dict`.
     readable = vars(trainer.args).get("save_safetensors", True)
@@ -103,64 +96,70 @@ def train(recorder: Recorder, call: Arguments) -> Listening:
     try:
         yield
     except BaseException as error:
-        if _drives(recorder, trainer.callback_handler):
+        if _drives(recorder.loop.driver, trainer.callback_handler):
             recorder.loop.end_with(error)
         raise
     finally:
         origin.trainer_loads = False
 
 
-def event(recorder: Recorder, call: Arguments) -> Listening:
-    handler, name = call.args[0], call["event"]
-    if name == "on_step_end" and _drives(recorder, handler):
-        with recorder.occupied() as loop:
-            loop.end_step()
-    elif name == "on_log":
-        _note_log(handler, call["state"].global_step, call.kwargs["logs"])
-    elif name == "on_train_begin":
-        recorder.aside("loads", _compare_resumed, handler, call["args"], call["state"])
-        yield
-        _begin(recorder, handler, call["args"], call["state"])
-    elif name == "on_train_end":
-        recorder.aside("loads", _compare_at_end, recorder, handler, call["args"], call["state"])
-        yield
-        if _drives(recorder, handler):
-            recorder.loop.end_with(None)
+def event(recorder: Recorder, call: Arguments) -> Listening | None:
+    """Called several times in every step, and mostly for nothing."""
+    match call["event"]:
+        case "on_step_end" if _drives(recorder.loop.driver, call.args[0]):
+            with recorder.occupied() as loop:
+                loop.end_step()
+        case "on_log":
+            _note_log(recorder, call.args[0], call["state"].global_step, call.kwargs["logs"])
+        case "on_train_begin":
+            return _begin(recorder, call.args[0], call["args"], call["state"])
+        case "on_train_end":
+            return _end(recorder, call.args[0], call["args"], call["state"])
+    return None
 
 
-def _compare_resumed(handler: Any, arguments: Any, state: Any) -> None:
-    if given := _resumed_from.pop(handler, None):
-        last = Path(arguments.output_dir, f"checkpoint-{state.global_step}")
-        load = compared_with(last if given is True else Path(given), handler.model, "resume")
-        origin_of(handler.model).resumed = load
+def _begin(recorder: Recorder, handler: Any, arguments: Any, state: Any) -> Listening:
+    reference, resumed = _calls.get(handler, (None, None))
+    _calls[handler] = reference, None  # a search for a batch size begins again, and need not load again
+    if resumed:
+        folder = (
+            Path(arguments.output_dir, f"checkpoint-{state.global_step}")
+            if resumed is True
+            else Path(resumed)
+        )
+        origin_of(handler.model).resumed = recorder.aside(
+            "loads", compared_with, folder, handler.model, "resume"
+        )
+    yield
+    trainer = reference() if reference else None
+    kind = libraries.ask("driver_for", trainer) or TrainerDriver
+    with recorder.occupied() as loop:
+        loop.begin(kind(handler, trainer, arguments, state))
 
 
-def _compare_at_end(recorder: Recorder, handler: Any, arguments: Any, state: Any) -> None:
-    origin = origin_of(handler.model)
+def _end(recorder: Recorder, handler: Any, arguments: Any, state: Any) -> Listening:
+    recorder.aside("loads", _compare_at_end, recorder, handler.model, arguments, state)
+    yield
+    if _drives(recorder.loop.driver, handler):
+        recorder.loop.end_with(None)
+
+
+def _compare_at_end(recorder: Recorder, model: Any, arguments: Any, state: Any) -> None:
+    origin = origin_of(model)
     if origin.resumed:  # the run had no step left
         recorder.runs.note(origin.resumed)
         origin.resumed = None
     if arguments.load_best_model_at_end and state.best_model_checkpoint:
-        recorder.runs.note(compared_with(Path(state.best_model_checkpoint), handler.model, "best-checkpoint"))
+        recorder.runs.note(compared_with(Path(state.best_model_checkpoint), model, "best-checkpoint"))
 
 
-def _drives(recorder: Recorder, handler: Any) -> bool:
-    driver = recorder.loop.driver
+def _drives(driver: Driver, handler: Any) -> bool:
     return isinstance(driver, TrainerDriver) and driver.handler() is handler
 
 
-def _begin(recorder: Recorder, handler: Any, arguments: Any, state: Any) -> None:
-    trainer = _trainers[handler]() if handler in _trainers else None
-    kind = libraries.ask("driver_for", trainer) or TrainerDriver
-    with recorder.occupied() as loop:
-        loop.begin(kind(handler, trainer, arguments, state))
-    assert loop.current is not None
-    _latest_runs[handler] = weakref.ref(loop.current.run)
-
-
-def _note_log(handler: Any, step: int, values: dict[str, Any]) -> None:
+def _note_log(recorder: Recorder, handler: Any, step: int, values: dict[str, Any]) -> None:
     """A trainer may still log an evaluation after its run has ended."""
-    run = _latest_runs[handler]() if handler in _latest_runs else None
+    run = next((one.run for one in reversed(recorder.runs.all) if _drives(one.run.driver, handler)), None)
     if run is not None and run.writer.rank == 0:
         numbers = {name: float(value) for name, value in values.items() if isinstance(value, int | float)}
         run.writer.write(Log(step=step, values=numbers))

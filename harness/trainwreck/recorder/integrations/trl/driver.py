@@ -59,11 +59,8 @@ class TrlDriver(TrainerDriver):
         arguments, prepared, source = self.arguments, self.trainer.train_dataset, self.source
         paired = self.objective in ("dpo", "reward")
         # Before trl had strategies, it packed as `wrapped` does.
-        packing = (
-            getattr(arguments, "packing_strategy", "wrapped")
-            if getattr(arguments, "packing", False)
-            else None
-        )
+        strategy = getattr(arguments, "packing_strategy", "wrapped")
+        packing = strategy if getattr(arguments, "packing", False) else None
         separator = getattr(tokenizer, "eos_token_id", None) if packing == "wrapped" else None
         if not hasattr(source.dataset if source else prepared, "__len__"):
             return UnknownRows("the data is streamed, so it has no row numbers", separator)

@@ -1,20 +1,31 @@
-"""Gives each completion that an online trainer trains on its rewards, and counts the empty ones."""
+"""The rewards of preference and online trainers: their figures, each completion's own, and the empty ones."""
 
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from trainwreck.recorder.integrations.trl.driver import TrlDriver
+from trainwreck.recorder.loop.settings import scalars
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
 from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.tensors.transfer import fetch
-from trainwreck.run.measurements.update import EmptyCompletions
+from trainwreck.run.measurements.update import EmptyCompletions, PreferenceFigures
 
+STEPS_FOLLOWED = 32
+_FIGURES = {
+    "equal_groups": "frac_reward_zero_std",
+    "cut_completions": "completions/clipped_ratio",
+    "reward": "reward",
+    "chosen_reward": "rewards/chosen",
+    "rejected_reward": "rewards/rejected",
+}
+_SETTINGS = ("max_completion_length", "num_generations", "temperature", "disable_dropout", "reference_free")
 LONGEST_EMPTY = 16  # tokens. Longer completions are not decoded
 _PARTS = ("prompt", "completion")
 # By trainer, and then by the tokens of a prompt and its completion, since the trainer shuffles them.
@@ -45,14 +56,13 @@ def scored(recorder: Recorder, call: Arguments) -> Listening:
 
 
 def _are_empty(ids: NDArray[Any], mask: NDArray[Any], tokenizer: Any) -> NDArray[Any]:
-    completions = (row[kept != 0].tolist() for row, kept in zip(ids, mask, strict=True))
-    return np.array(
-        [
+    def is_empty(tokens: list[int]) -> bool:
+        return (
             0 < len(tokens) <= LONGEST_EMPTY
             and not tokenizer.decode(tokens, skip_special_tokens=True).strip()
-            for tokens in completions
-        ]
-    )
+        )
+
+    return np.array([is_empty(row[kept != 0].tolist()) for row, kept in zip(ids, mask, strict=True)])
 
 
 def _against_the_rest(
@@ -83,10 +93,40 @@ class RewardsObserver(Observer):
         if known is None:
             self.sleep_until()
         elif batch is not None:
-            found = [
-                known.get(tuple(row[kept].tolist()), {})
-                for row, kept in zip(batch.ids, batch.real, strict=True)
-            ]
+            rows = (tuple(row[kept].tolist()) for row, kept in zip(batch.ids, batch.real, strict=True))
+            found = [known.get(row, {}) for row in rows]
             names = dict.fromkeys(name for rewards in found for name in rewards)
             batch.answers = {name: [rewards.get(name, np.nan) for rewards in found] for name in names}
             micro.samples = batch.samples(micro.index)
+
+
+class Preference(Observer):
+    """Writes `PreferenceFigures`, with means over the step, at the trainer's first steps, however seldom it logs."""
+
+    part = "preference"
+    _pairs = _equal_pairs = 0
+
+    def after_read(self, step_state: StepState, micro: MicroBatch) -> None:
+        batch = micro.calls[0].batch if len(micro.calls) == 1 else None
+        is_paired = self.run.settings.get("objective") in ("dpo", "reward")
+        if is_paired and batch is not None and batch.ids.size and len(batch.ids) % 2 == 0:
+            chosen, rejected = batch.ids.reshape(2, len(batch.ids) // 2, -1)
+            self._pairs += len(chosen)
+            self._equal_pairs += int((chosen == rejected).all(axis=1).sum())
+
+    def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
+        driver = self.run.driver
+        if not isinstance(driver, TrlDriver) or driver.objective not in ("dpo", "reward", "grpo"):
+            self.sleep_until()
+            return
+        if self.run.nth_step >= STEPS_FOLLOWED:
+            self.sleep_until()
+        # The trainer gathers a list of each figure until it logs them.
+        kept = getattr(driver.trainer, "_metrics", None) or getattr(driver.trainer, "_stored_metrics", {})
+        kept = kept.get("train", kept)
+        recent = step_state.backward_passes if self._pairs else 1
+        lists = {field: kept[name][-recent:] for field, name in _FIGURES.items() if kept.get(name)}
+        figures: dict[str, Any] = {name: float(sum(values)) / len(values) for name, values in lists.items()}
+        figures |= {"pairs": self._pairs, "equal_pairs": self._equal_pairs} if self._pairs else {}
+        self.run.note(PreferenceFigures(**figures, **scalars(driver.arguments, _SETTINGS)))
+        self._pairs = self._equal_pairs = 0

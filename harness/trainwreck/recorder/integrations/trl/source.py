@@ -1,6 +1,7 @@
-"""The data set that the user gave a trl trainer, before it was filtered, shuffled or packed."""
+"""The data set that the user gave a trl trainer, heard before it is filtered, shuffled or packed."""
 
 import copy
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from trainwreck.recorder.batches.row_index import Tokens
+from trainwreck.recorder.integrations.inventory import PREPARATION, SCORING
+from trainwreck.recorder.process.patching import Arguments, Listening, wrap_in_every_subclass
+from trainwreck.recorder.process.recorder import Recorder
 
 TOKEN_COLUMNS = ("input_ids", "chosen_ids", "chosen_input_ids")
 CHUNK_ROWS = 1000
@@ -43,18 +47,55 @@ class Source:
 sources: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()  # by trainer
 
 
+class _InPreparation(threading.local):
+    source: Source | None = None
+    aligned: Any = None  # the latest data set that has the source's rows, in its order
+
+
+_now = _InPreparation()
+
+
+def follow_subclasses(trainer: Any, _: str) -> None:
+    wrap_in_every_subclass(trainer, PREPARATION, SCORING)
+
+
+def prepare(_: Recorder, call: Arguments) -> Listening:
+    trainer, dataset, given = call.args[0], call["dataset"], call.named()
+    # Old versions do not say which data set this is, and prepare the training set first.
+    if _now.source is not None or trainer in sources or given.get("dataset_name", "train") != "train":
+        return
+    source = Source(dataset, given.get("formatting_func"), _if_tokenized(dataset))
+    _now.source, _now.aligned = source, dataset
+    try:
+        yield
+    finally:
+        _now.source = _now.aligned = None
+    sources[trainer] = source
+
+
+def mapped(_: Recorder, call: Arguments) -> Listening:
+    """Notes the first tokenized data set that comes from the user's by maps that keep every row in place."""
+    source, dataset = _now.source, call.args[0]
+    if source is not None and source.tokenized is None and dataset is _now.aligned:
+        result = yield
+        if len(result) == len(dataset):
+            _now.aligned, source.tokenized = result, _if_tokenized(result)
+
+
+def _if_tokenized(dataset: Any) -> Any:
+    columns = getattr(dataset, "column_names", None) or ()
+    return dataset if hasattr(dataset, "__len__") and any(name in columns for name in TOKEN_COLUMNS) else None
+
+
 def _tokens_of(row: dict[str, Any], tokenizer: Any, text_column: str) -> list[int]:
     if "input_ids" in row:
         return row["input_ids"]
-    content = (
-        row["prompt"] + row["completion"]
-        if "completion" in row
-        else row.get("messages", row.get(text_column))
-    )
+    content = row.get("messages", row.get(text_column))
+    if "completion" in row:
+        content = row["prompt"] + row["completion"]
     if isinstance(content, list):
-        return tokenizer.encode(
-            tokenizer.apply_chat_template(content, tokenize=False), add_special_tokens=False
-        )
+        rendered = tokenizer.apply_chat_template(content, tokenize=False)
+        return tokenizer.encode(rendered, add_special_tokens=False)
     text = content or " ".join(value for value in row.values() if isinstance(value, str))
     return tokenizer.encode(text.removesuffix(tokenizer.eos_token) + tokenizer.eos_token)
 
@@ -64,21 +105,17 @@ def original_of(trainer: Any, variables: list[Any]) -> Any:
     prepared = trainer.train_dataset
     if not hasattr(trainer, "_prepare_dataset") or not hasattr(prepared, "select"):
         return None
-    variables = variables + [
-        split for value in variables if isinstance(value, dict) for split in value.values()
-    ]
+    splits = [split for value in variables if isinstance(value, dict) for split in value.values()]
     # `map` and `filter` hand a data set's info on, but nothing links it to its parent.
-    candidates = {
-        id(value): value for value in variables if type(value) is type(prepared) and value is not prepared
+    others = {
+        id(one): one for one in variables + splits if type(one) is type(prepared) and one is not prepared
     }
-    if getattr(trainer.args, "packing", False):
-        fitting = [dataset for dataset in candidates.values() if _could_pack_into(dataset, prepared)]
-    else:
-        fitting = [dataset for dataset in candidates.values() if len(dataset) >= len(prepared)]
-    return fitting[0] if len({len(dataset) for dataset in fitting}) == 1 == len(fitting) else None
+    packs = getattr(trainer.args, "packing", False)
+    fitting = [one for one in others.values() if _could_become(one, prepared, packs)]
+    return fitting[0] if len(fitting) == 1 else None
 
 
-def _could_pack_into(dataset: Any, packed: Any) -> bool:
-    if "seq_lengths" not in packed.column_names:
-        return True
-    return len(dataset) == len(packed.with_format("arrow")["seq_lengths"][:].combine_chunks().flatten())
+def _could_become(dataset: Any, prepared: Any, packs: bool) -> bool:
+    if not packs or "seq_lengths" not in prepared.column_names:
+        return packs or len(dataset) >= len(prepared)
+    return len(dataset) == len(prepared.with_format("arrow")["seq_lengths"][:].combine_chunks().flatten())

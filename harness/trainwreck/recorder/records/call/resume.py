@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from trainwreck.recorder.loading import origins
-from trainwreck.recorder.loading.refilled import filled_since
+from trainwreck.recorder.loading.loads import compare_names, filled_since
 from trainwreck.recorder.loading.restored import compare_values
 from trainwreck.recorder.loop.settings import innermost
 from trainwreck.recorder.loop.step_state import StepState
@@ -73,8 +73,7 @@ def _beside_the_optimizer(optimizer: torch.optim.Optimizer, models: list[torch.n
         return then is not None and now is not None and then.equals(now)
 
     for model in models:
-        found = compare_values(model, file, is_untouched)
-        yield found.added_to(Load(loader="plain-resume", missing=0, unexpected=0, misnamed=0))
+        yield compare_values(compare_names("plain-resume"), model, file, is_untouched)
 
 
 def _has_state(optimizer: torch.optim.Optimizer | None) -> bool:
