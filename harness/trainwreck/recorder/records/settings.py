@@ -110,11 +110,9 @@ class TorchSetup(SetupObserver):
         }
         if not (self.run.trained_model and self.run.trained_model.sharded):
             values["model.parameters"] = sum(one.numel() for one in model.parameters() if not is_lazy(one))
-        draw = next(
-            (call.draw for micro in step_state.micro_batches for call in micro.calls if call.draw), None
-        )
-        if draw and draw.is_sized and (self.run.options.probes is True or _is_stock(draw.dataset)):
-            values["data.rows"] = len(draw.dataset)
+        draws = [call.draw for micro in step_state.micro_batches for call in micro.calls if call.draw]
+        if draws and draws[0].is_sized and (self.run.options.probes is True or _is_stock(draws[0].dataset)):
+            values["data.rows"] = len(draws[0].dataset)
         groups = innermost(optimizer).param_groups[:MAX_GROUPS] if optimizer is not None else []
         for index, group in enumerate(groups):
             own = {name: value for name, value in group.items() if name != "params"}

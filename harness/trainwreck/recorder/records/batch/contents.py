@@ -123,9 +123,8 @@ def inputs_of(tensors: Mapping[str, torch.Tensor], compare_rows: bool) -> Callab
     sample = fetch_some(floats[largest], SAMPLED_VALUES) if largest else None
 
     def read(name: str) -> Input:
-        found = Input(
-            name=name, shape=shapes[name], rows_alike=bool(alike[name].value) if name in alike else None
-        )
+        rows_alike = bool(alike[name].value) if name in alike else None
+        found = Input(name=name, shape=shapes[name], rows_alike=rows_alike)
         if name == largest and sample and np.isfinite(values := sample.value.astype(np.float64)).all():
             return replace(found, values=values.size, mean=float(values.mean()), std=float(values.std()))
         return found

@@ -59,13 +59,11 @@ class TrainingBatchObserver(TargetsObserver):
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
         read = {micro: micro.samples for micro in step_state.micro_batches if micro.samples is not None}
-        count = sum(len(samples.figures) for samples in read.values())
+        count, passes = sum(len(samples.figures) for samples in read.values()), step_state.backward_passes
         has_samples = count <= SAMPLES_OF_A_STEP and all(samples.is_whole for samples in read.values())
         for number, (micro, samples) in enumerate(read.items(), 1):
-            details = {"calls": len(micro.calls), "passes": step_state.backward_passes}
-            self.run.note(
-                self._record(micro, samples, has_samples, details | {"is_last": number == len(read)})
-            )
+            details = {"calls": len(micro.calls), "passes": passes, "is_last": number == len(read)}
+            self.run.note(self._record(micro, samples, has_samples, details))
         self.end()
         if not 0 < self._rows_of_tokens < FIRST_ROWS or self.run.nth_step >= FIRST_ROWS:
             self.sleep_until_sampled()

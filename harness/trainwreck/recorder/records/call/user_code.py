@@ -84,21 +84,18 @@ class ReplacementsObserver(Observer):
         self.run.note(ReplacedMethods(found=list(by_name.values())[:MAX_REPLACEMENTS]))
 
     def _replaced(self, owner: str, attributes: Any) -> Iterator[Replacement]:
-        for name, value in attributes.items():
+        for attribute, value in attributes.items():
             while type(value) in (MethodType, staticmethod, classmethod, functools.partial):
                 value = value.func if type(value) is functools.partial else value.__func__
-            if (
-                type(value) is not FunctionType
-                or (by := _package(value.__globals__.get("__name__"))) in _ORDINARY
-            ):
+            by = _package(value.__globals__.get("__name__")) if type(value) is FunctionType else None
+            if by is None or by in _ORDINARY:
                 continue
+            name = f"{owner}.{attribute}"
             if place := places.defined("replacement", value, self.run.options.text):
                 text = place.source[0] if place.source else None
-                yield Replacement(
-                    name=f"{owner}.{name}", by=None, file=place.file, line=place.line, text=text
-                )
+                yield Replacement(name=name, by=None, file=place.file, line=place.line, text=text)
             elif by:
-                yield Replacement(name=f"{owner}.{name}", by=by, file=None, line=None, text=None)
+                yield Replacement(name=name, by=by, file=None, line=None, text=None)
 
 
 def _within(roots: list[torch.nn.Module]) -> list[torch.nn.Module]:

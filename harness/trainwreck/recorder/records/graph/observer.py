@@ -54,9 +54,7 @@ class GraphObserver(Observer):
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
         self.end()
-        if (
-            step_state.graph is not None
-        ):  # which another run may have captured, before the optimizer was known
+        if step_state.graph is not None:  # perhaps another run's, until the optimizer was known
             self.run.note(replace(step_state.graph(), nth_step=self.run.nth_step))
         self.sleep_until_sampled()
 

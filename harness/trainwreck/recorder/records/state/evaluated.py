@@ -45,15 +45,14 @@ class EvaluatedStateObserver(Observer):
         is_a_copy = unwrap(module)[0] not in model.modules
         own_buffers = sampled_buffers(model) if is_a_copy else []
         buffers = _counterparts(own_buffers, module.named_buffers())
-        now, trained = Sample([*parameters, *buffers]), Sample(own_buffers)
+        sample, of_the_trained = Sample([*parameters, *buffers]), Sample(own_buffers)
+        values, trained = sample.packed(SKETCHED_VALUES), of_the_trained.packed()
         # The trained parameters are those after the last step, since an average may have been swapped in since.
+        for (name, _), row in zip(parameters, run.trained_weights.value, strict=True):
+            trained[name] = format.pack(row.astype("<f4"))
+        rows = [described(*pair) for pair in parameters] + [described(*pair, "buffer") for pair in buffers]
         found = [
-            described(name, one, values=now.of(name, SKETCHED_VALUES), trained=format.pack(row.astype("<f4")))
-            for (name, one), row in zip(parameters, run.trained_weights.value, strict=True)
-        ]
-        found += [
-            described(name, one, "buffer", values=now.of(name, SKETCHED_VALUES), trained=trained.of(name))
-            for name, one in buffers
+            TensorState(**one, values=values.get(one["name"]), trained=trained[one["name"]]) for one in rows
         ]
         self._note(found, is_a_copy=is_a_copy, training=module.training)
 
@@ -62,8 +61,8 @@ class EvaluatedStateObserver(Observer):
         theirs = set(map(id, module.buffers()))
         shared = [(name, one) for name, one in sampled_buffers(model) if id(one) in theirs] if theirs else []
         if shared and set(map(id, module.parameters())) - {id(one) for _, one in model.named_parameters()}:
-            sample = Sample(shared)
-            self._note([described(name, one, "buffer", values=sample.of(name)) for name, one in shared])
+            values = Sample(shared).packed()
+            self._note([TensorState(**described(*pair, "buffer"), values=values[pair[0]]) for pair in shared])
 
     def _note(self, tensors: list[TensorState], **fields: Any) -> None:
         step = self.run.next_step - 1

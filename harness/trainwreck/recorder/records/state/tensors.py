@@ -12,7 +12,7 @@ from trainwreck.recorder.tensors.measures import sketch, spread_out
 from trainwreck.recorder.tensors.transfer import Fetched, fetch
 from trainwreck.run import format
 from trainwreck.run.measurements.fingerprints import SAMPLED_VALUES
-from trainwreck.run.records.state import Role, TensorState
+from trainwreck.run.records.state import Role
 
 SAMPLED_BUFFERS = 16
 FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
@@ -40,12 +40,11 @@ def sampled_buffers(model: TrainedModel) -> Named:
     return spread_out([pair for pair in model.named_buffers() if can_be_sampled(pair[1])], SAMPLED_BUFFERS)
 
 
-def described(name: str, tensor: torch.Tensor, role: Role | None = None, **fields: Any) -> TensorState:
+def described(name: str, tensor: torch.Tensor, role: Role | None = None) -> dict[str, Any]:
+    """The first fields of a `TensorState`."""
     shape = [] if torch.nn.parameter.is_lazy(tensor) else list(local(tensor.data).shape)
     role = role or ("trainable" if tensor.requires_grad else "frozen")
-    return TensorState(
-        name=name, shape=shape, dtype=str(tensor.dtype).removeprefix("torch."), role=role, **fields
-    )
+    return {"name": name, "shape": shape, "dtype": str(tensor.dtype).removeprefix("torch."), "role": role}
 
 
 def flags_of(owner: torch.Tensor | torch.nn.Module) -> list[str] | None:
@@ -53,25 +52,21 @@ def flags_of(owner: torch.Tensor | torch.nn.Module) -> list[str] | None:
 
 
 class Sample:
-    """Of those among some named tensors that can be sampled. It stays on the device until it is asked for."""
+    """Of those among some named tensors that can be sampled. It stays on the device until it is `packed`."""
 
     def __init__(self, tensors: Iterable[tuple[str, torch.Tensor | None]]) -> None:
-        found = {
-            name: one
-            for name, given in tensors
-            if (one := readable(given)) is not None and one.dtype in FLOATS
-        }
-        self.rows = {name: row for row, name in enumerate(found)}
-        self._values = sketch(list(found.values())) if found else Fetched(np.zeros(0))
+        plain = [(name, readable(one)) for name, one in tensors]
+        found = {name: one for name, one in plain if one is not None and one.dtype in FLOATS}
+        self._names = list(found)
+        self._values = sketch(list(found.values())) if found else Fetched(np.zeros((0, 0)))
 
     def is_zero(self) -> bool:
         return not self._values.value.any()
 
-    def of(self, name: str, width: int = SAMPLED_VALUES, divisor: float = 1.0) -> str | None:
-        if name not in self.rows:
-            return None
+    def packed(self, width: int = SAMPLED_VALUES, divisor: float = 1.0) -> dict[str, str]:
         with np.errstate(all="ignore"):
-            return format.pack((self._values.value[self.rows[name], :width] / divisor).astype("<f4"))
+            rows = (self._values.value[:, :width] / divisor).astype("<f4")
+        return dict(zip(self._names, map(format.pack, rows), strict=True))
 
 
 def sum_of_bits(tensor: torch.Tensor) -> Fetched:

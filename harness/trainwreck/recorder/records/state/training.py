@@ -22,7 +22,7 @@ from trainwreck.recorder.records.state.modules import ModuleCalls, module_states
 from trainwreck.recorder.records.state.tensors import Sample, described, readable, sampled_buffers
 from trainwreck.recorder.tensors.measures import SKETCHED_VALUES, already_unscaled, spread_out
 from trainwreck.run.measurements.fingerprints import MOST_SAMPLED_TENSORS, SAMPLED_VALUES
-from trainwreck.run.records.state import OTHER_OPTIMIZER, State, TensorState
+from trainwreck.run.records.state import OTHER_OPTIMIZER, Role, State, TensorState
 
 MOST_TENSORS, MOST_AT_THE_START = 8192, 1024
 FEW_TENSORS = 16  # of which more values are kept
@@ -119,17 +119,19 @@ def _at_the_start(model: TrainedModel) -> State:
     tags: dict[int, list[str]] = {}
     for tag, end in zip(_TIED, libraries.ask("tied_embeddings", model.model) or (), strict=False):
         tags.setdefault(id(end), []).append(tag)
-    # An evaluated model is compared with more values of the few parameters that each step samples.
-    widths = {id(one): SKETCHED_VALUES for _, one in spread_out(model.trainable())}
     named = [(name, one) for name, one in model.named_parameters() if readable(one) is not None]
-    kept = {*tags, *widths, *(id(one) for _, one in spread_out(named, MOST_AT_THE_START))}
+    followed = spread_out(model.trainable())
+    kept = {*tags, *(id(one) for _, one in (*followed, *spread_out(named, MOST_AT_THE_START)))}
     chosen, buffers = [(name, one) for name, one in named if id(one) in kept], sampled_buffers(model)
-    sums, sample = [tensors.sum_of_bits(readable(one)) for _, one in chosen], Sample([*chosen, *buffers])
-    found = []
-    for (name, one), bits in zip(chosen, sums, strict=True):
-        values = sample.of(name, widths.get(id(one), SAMPLED_VALUES))
-        found.append(described(name, one, values=values, bits=int(bits.value.item()), tags=tags.get(id(one))))
-    found += [described(name, one, "buffer", values=sample.of(name)) for name, one in buffers]
+    sums = [tensors.sum_of_bits(readable(one)) for _, one in chosen]
+    # An evaluated model is compared with more values of the few parameters that each step samples.
+    values = Sample([*chosen, *buffers]).packed() | Sample(followed).packed(SKETCHED_VALUES)
+    rows: list[dict[str, Any]] = [
+        described(name, one) | {"bits": int(bits.value.item()), "tags": tags.get(id(one))}
+        for (name, one), bits in zip(chosen, sums, strict=True)
+    ]
+    rows += [described(name, one, "buffer") for name, one in buffers]
+    found = [TensorState(**row, values=values.get(row["name"])) for row in rows]
     return State(moment="start", nth_step=1, tensors=found, complete=len(chosen) == len(named))
 
 
@@ -145,16 +147,14 @@ def _around_an_update(
     Gradients and updated values are sampled only where the step `is_followed` by another that is sampled.
     """
     inner, trainable, buffers = innermost(optimizer), model.trainable(), sampled_buffers(model)
-    found = _parameters(model, step_state, inner, is_whole=state.nth_step <= WHOLE_STATES)
-    found += [described(name, one, "buffer") for name, one in buffers]
+    rows = _parameters(model, step_state, inner, is_whole=state.nth_step <= WHOLE_STATES)
+    rows += [described(name, one, "buffer") for name, one in buffers]
     readables = [(name, one) for name, one in trainable if optimizer and tensors.can_be_sampled(one)]
     sampled = spread_out(readables, MOST_SAMPLED_TENSORS)
     width = SKETCHED_VALUES if len(sampled) <= FEW_TENSORS else SAMPLED_VALUES
     followed = {name: weakref.ref(one) for name, one in sampled if is_followed}
-    values, gradients = (
-        Sample([*sampled, *buffers]),
-        Sample((name, one.grad) for name, one in sampled if is_followed),
-    )
+    values = Sample([*sampled, *buffers])
+    gradients = Sample((name, one.grad) for name, one in sampled if is_followed)
     scale = 1.0 if already_unscaled(step_state.scaler, optimizer) else step_state.scale or 1.0
     if inner is not None:
         everything = [*(one for _, one in trainable), *weights_in(inner)]
@@ -166,44 +166,46 @@ def _around_an_update(
         )
 
     def finish() -> State:
-        updated = Sample((name, parameter()) for name, parameter in followed.items())
-        kept = spread_out(found, MOST_TENSORS)
-        for at, one in enumerate(kept):
-            if before := values.of(one.name, width):
-                gradient, after = gradients.of(one.name, width, scale), updated.of(one.name, width)
-                kept[at] = replace(one, values=before, gradient=gradient, updated=after)
-        return replace(state, tensors=kept, complete=len(kept) == len(found))
+        after = Sample((name, parameter()) for name, parameter in followed.items()).packed(width)
+        before, given = values.packed(width), gradients.packed(width, scale)
+        kept = [(row["name"], row) for row in spread_out(rows, MOST_TENSORS)]
+        found = [
+            TensorState(**row, values=before.get(name), gradient=given.get(name), updated=after.get(name))
+            for name, row in kept
+        ]
+        return replace(state, tensors=found, complete=len(found) == len(rows))
 
     return finish
 
 
 def _parameters(
-    model: TrainedModel, step_state: StepState, optimizer: torch.optim.Optimizer | None, is_whole: bool
-) -> list[TensorState]:
-    """Those of the model and those of the optimizer, each once, with no values."""
+    model: TrainedModel, step_state: StepState, optimizer: Any, is_whole: bool
+) -> list[dict[str, Any]]:
+    """The fields of a `TensorState` for each parameter of the model or of the optimizer, but for its values."""
     own = optimizer.param_groups if optimizer is not None else []
-    groups = {
-        id(one): OTHER_OPTIMIZER for other in list(origins.stepped_optimizers) for one in weights_in(other)
-    }
+    others = (one for other in list(origins.stepped_optimizers) for one in weights_in(other))
+    groups = dict.fromkeys(map(id, others), OTHER_OPTIMIZER)
     groups |= {id(one): index for index, group in enumerate(own) for one in group["params"]}
     norms = step_state.norms.norms if step_state.norms else {}
-    found: dict[int, TensorState] = {}
+    found: dict[int, dict[str, Any]] = {}
 
-    def add(name: str, one: torch.Tensor, role: Any) -> None:
+    def add(name: str, one: torch.Tensor, role: Role | None = None) -> None:
         if id(one) not in found:
-            of_the_step = {"norm": norms.get(name), "has_gradient": one.grad is not None or None}
-            tags = tensors.flags_of(one) if is_whole else None
-            found[id(one)] = described(name, one, role, group=groups.get(id(one)), tags=tags, **of_the_step)
+            found[id(one)] = described(name, one, role) | {
+                "group": groups.get(id(one)),
+                "norm": norms.get(name),
+                "has_gradient": one.grad is not None or None,
+                "tags": tensors.flags_of(one) if is_whole else None,
+            }
 
     for name, one in model.trainable():
         add(name, one, "trainable")
     for name, one in model.named_parameters() if is_whole else ():
-        add(name, one, None)
-    for name, one in (
-        tensors.unregistered(model) if is_whole and not model.sharded else ()
-    ):  # FSDP keeps lists
-        add(name, one, "unregistered")
-    for index, one in enumerate(weights_in(optimizer) if optimizer is not None else ()):
+        add(name, one)
+    if is_whole and not model.sharded:  # FSDP keeps lists
+        for name, one in tensors.unregistered(model):
+            add(name, one, "unregistered")
+    for index, one in enumerate(one for group in own for one in group["params"]):
         add(f"optimizer parameter {index}", one, "foreign" if one.requires_grad else "frozen")
     return list(found.values())
 
