@@ -18,10 +18,11 @@ from detectors.causes import parts
 from recorder import tiny
 from trainwreck.detectors.judge import judge
 from trainwreck.recorder.loop import run_recorder
+from trainwreck.recorder.records.data.classes import ClassesObserver
 from trainwreck.run import format
 from trainwreck.run.recording import read_recording
 from trainwreck.run.records.gradients import GradientSample
-from watching import alarms, on_ranks, record, watching
+from watching import alarms, faults_of_the_recorder, on_ranks, record, watching
 
 
 def test_a_fault_in_a_hook_costs_one_warning(tmp_path, monkeypatch, capsys):
@@ -34,6 +35,17 @@ def test_a_fault_in_a_hook_costs_one_warning(tmp_path, monkeypatch, capsys):
     diagnosis = trainwreck.diagnose(tmp_path)
     assert diagnosis.runs[0].last_step == 10
     assert "recorder:gradients" in [entry.detector for entry in diagnosis.not_checked]
+
+
+def test_an_observer_that_also_fails_to_clean_up_takes_no_other_part_with_it(tmp_path, monkeypatch):
+    for hook in ("before_backward", "end"):
+        monkeypatch.setattr(ClassesObserver, hook, lambda *_: 1 / 0)
+    monkeypatch.delenv("TRAINWRECK_STRICT")
+    with watching(tmp_path):
+        tiny.loop()
+    (run,) = read_recording(tmp_path)
+    assert run.last_step == 10
+    assert list(faults_of_the_recorder(run)) == ["target-classes"]
 
 
 def test_a_full_disk_costs_one_warning_and_the_run_is_not_clean(tmp_path):

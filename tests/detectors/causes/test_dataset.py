@@ -3,9 +3,10 @@
 import random
 
 import pytest
+import torch
 from datasets import Dataset
 from torch.utils.data import DataLoader
-from transformers import DataCollatorForSeq2Seq
+from transformers import DataCollatorForSeq2Seq, WhisperConfig, WhisperForConditionalGeneration
 
 from recorder import tiny
 from trainwreck.recorder.records.data import dataset as observer
@@ -111,3 +112,24 @@ def test_watch_reads_no_row_of_its_own_and_check_leaves_the_random_order_alone(t
     plain = train(None)
     assert train(tmp_path / "watch", probes=None) == plain
     assert train(tmp_path / "check", **AS_CHECK) == (plain[0] + 64, plain[1])
+
+
+@pytest.mark.parametrize(("seeds", "repeated"), [((0, 1, 2), 0), ((0, 1, 0), 1)])
+def test_batches_of_audio_from_no_loader_repeat_only_if_they_are_equal(seeds, repeated, tmp_path):
+    def train():
+        sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+        both = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
+        special = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"), 0)
+        config = WhisperConfig(
+            vocab_size=9, num_mel_bins=4, d_model=8, max_source_positions=8, **both, **special
+        )
+        model = WhisperForConditionalGeneration(config)
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for seed in seeds:
+            torch.manual_seed(seed)
+            model(input_features=torch.randn(2, 4, 16), labels=torch.randint(1, 9, (2, 5))).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    counts = record(train, tmp_path, probes=False).events_of(DatasetCounts)[-1]
+    assert (counts.batches, counts.repeated_batches) == (3, repeated)

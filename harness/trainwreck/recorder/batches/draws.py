@@ -4,7 +4,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Sized
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ class Draw:
     def is_sized(self) -> bool:
         return not self.is_streamed and isinstance(self.dataset, Sized)
 
-    @cached_property
+    @property
     def fingerprint(self) -> Hashable:
         return self.fed and self.fed.fingerprint
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ class Fed:
         parts = (self.ids, self.labels, self.mask, self.positions, self.decoder_ids, self.floats)
         return all(part is None or part.arrived for part in parts)
 
-    @property
+    @cached_property
     def fingerprint(self) -> Hashable:
         """The same for a batch as a DataLoader delivers it and as the model gets it."""
         if self.ids is not None:
