@@ -14,7 +14,7 @@ os.environ.setdefault("TRAINWRECK_STRICT", "1")
 
 
 QUICK = """
-    logs/* symptoms/* saved/* show/* formats/test_formats.py privacy/test_secrets.py test_import_cycles.py
+    logs/* symptoms/* saved/* report/test_show.py formats/test_formats.py privacy/test_secrets.py test_import_cycles.py
     bench/test_comparing.py bench/test_gates.py bench/test_reports.py bench/test_revisions.py bench/test_scoring.py
     causes/test_dataset.py causes/test_feed.py causes/test_update_weights.py compare/test_outcome.py
     recorder/test_inventory.py recorder/test_rows.py recorder/test_stock_only.py recorder/test_unchanged.py

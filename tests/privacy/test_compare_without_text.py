@@ -1,11 +1,15 @@
 """`compare --no-text` gives the same answer, without tokens, labels or the names of folders."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from recorder import tiny
 from report.commands import run_command
+from trainwreck.compare.comparison import compare_runs
+from trainwreck.detectors.judge import STRICT
+from trainwreck.run.recording import read_recording
 from watching import record
 
 
@@ -33,3 +37,13 @@ def test_no_form_holds_text(folders, form, tmp_path):
     if form:
         first, other = (json.loads(out)["first"] | {"message": ""} for out in (whole, bare))
         assert first == other
+
+
+def test_a_failure_of_the_recorder_is_not_quoted(folders, monkeypatch):
+    monkeypatch.delenv(STRICT)
+    (run,) = read_recording(folders[0])
+    failure = {"batches": "it failed (OSError('/home/canary'))"}
+    failed = replace(run, blind_spots=failure, failed_parts=frozenset(failure))
+    whole, bare = (" ".join(compare_runs([run], [failed], text)[0].notes) for text in (True, False))
+    assert "canary" in whole and "canary" not in bare
+    assert "Not all of the new run could be compared" in bare

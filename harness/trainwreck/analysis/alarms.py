@@ -10,6 +10,7 @@ from trainwreck.run.model import Alarm
 
 
 def as_alarm(finding: Finding, said_at: int) -> Alarm:
+    at = finding.location
     return Alarm(
         said_at=said_at,
         detector=finding.detector,
@@ -18,11 +19,11 @@ def as_alarm(finding: Finding, said_at: int) -> Alarm:
         fix=finding.fix,
         step=finding.step,
         rank=finding.rank,
-        evidence=strict(dict(finding.evidence)),
-        location=(finding.location.file, finding.location.line) if finding.location else None,
+        evidence=strict(finding.evidence),
+        location=(at.file, at.line) if at else None,
         setting=finding.setting,
-        source=finding.location.text if finding.location else None,
-        is_only_the_call=bool(finding.location and finding.location.is_only_the_call),
+        source=at.text if at else None,
+        is_only_the_call=bool(at and at.is_only_the_call),
     )
 
 
@@ -36,11 +37,10 @@ def with_alarms(
     if not kept:
         return judgement
     standing = {finding.detector for finding in kept}
+    others = [finding for finding in judgement.findings if finding.detector not in standing]
     return replace(
         judgement,
-        findings=in_reading_order(
-            [*(one for one in judgement.findings if one.detector not in standing), *kept]
-        ),
+        findings=in_reading_order([*others, *kept]),
         passed=tuple(name for name in judgement.passed if name not in standing),
         not_checked={name: why for name, why in judgement.not_checked.items() if name not in standing},
         verdict="findings",

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from trainwreck.analysis.defaults import IGNORED, IGNORED_BY_PROJECT
 from trainwreck.analysis.next_step import next_step
 from trainwreck.analysis.strict_json import strict
 from trainwreck.detectors import DETECTORS, EVERY_DETECTOR, known_detectors
-from trainwreck.detectors.judge import Finding, Judgement, Verdict, in_reading_order, judge, overall_verdict
+from trainwreck.detectors.judge import Finding, Verdict, in_reading_order, judge, overall_verdict
 from trainwreck.detectors.saved import SAVED
 from trainwreck.errors import NoLog
 from trainwreck.run.logs import LogOptions, read_logs
@@ -71,29 +71,18 @@ class Diagnosis:
         return EXIT_STATUS[self.verdict]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "verdict": self.verdict,
-            "runs": [asdict(run) | {"remarks": list(run.remarks)} for run in self.runs],
-            "findings": [
-                finding_json(finding) | {"next": next_step(finding, self.command)}
-                for finding in self.findings
-            ],
-            "passed": list(self.passed),
-            "not_checked": [asdict(entry) for entry in self.not_checked],
-            "faults": list(self.faults),
-            "earlier_runs": self.earlier_runs,
-        }
+        keys = {key.name: getattr(self, key.name) for key in fields(self) if key.name != "command"}
+        findings = [finding_json(one) | {"next": next_step(one, self.command)} for one in self.findings]
+        return strict(keys | {"findings": findings})
 
 
 def read_runs(path: str | PathLike[str], options: LogOptions | None = None) -> list[LabelledRun]:
-    if path != "-" and is_recording(Path(path)):
-        from trainwreck.run.recording.reader import (
-            RecordingReader,  # a log does without the events' validators
-        )
+    if path == "-" or not is_recording(Path(path)):
+        return read_logs(fspath(path), options or LogOptions())
+    from trainwreck.run.recording.reader import RecordingReader  # a log does without its validators
 
-        runs = RecordingReader(Path(path)).read_labelled()
-        return [replace(one, label=one.label or f"run {index}") for index, one in enumerate(runs)]
-    return read_logs(fspath(path), options or LogOptions())
+    runs = RecordingReader(Path(path)).read_labelled()
+    return [replace(one, label=one.label or f"run {index}") for index, one in enumerate(runs)]
 
 
 def read_all(path: str | PathLike[str], options: LogOptions | None = None) -> list[LabelledRun]:
@@ -123,64 +112,38 @@ def diagnose_runs(runs: Sequence[LabelledRun], *, ignore: Iterable[str] = ()) ->
     ignored = ignore if isinstance(ignore, Mapping) else dict.fromkeys(known_detectors(ignore), IGNORED)
     if not runs:
         return Diagnosis("undecided", [], [], [], [Unchecked(d.name, None, NO_TRAINING) for d in DETECTORS])
-    by_number = numbered(runs)
-    judgements = []
-    for index, one in by_number.items():
-        detectors = [
-            detector for detector in (SAVED if one.run.saved else DETECTORS) if detector.name not in ignored
+    judgements, verdicts, not_checked = [], [], []
+    for number, one in numbered(runs).items():
+        run = one.run
+        asked = [detector for detector in (SAVED if run.saved else DETECTORS) if detector.name not in ignored]
+        judgement = with_alarms(judge(run, number, asked), one.alarms, number, asked)
+        judgements.append(judgement)
+        extent = source_of(run), run.last_step, len(run.ranks) or None
+        verdicts.append(RunVerdict(number, one.label, *extent, judgement.verdict, one.remarks))
+        not_checked += [
+            Unchecked(
+                name, number, reason, name not in judgement.not_applicable, judgement.remedies.get(name)
+            )
+            for name, reason in {**ignored, **judgement.not_checked}.items()
         ]
-        judgements.append(with_alarms(judge(one.run, index, detectors), one.alarms, index, detectors))
     findings = in_reading_order(finding for judgement in judgements for finding in judgement.findings)
     cleared = {name for judgement in judgements for name in judgement.passed}
     cleared -= {finding.detector for finding in findings}
     return Diagnosis(
         verdict=overall_verdict(judgements),
-        runs=[
-            _run_verdict(index, by_number[index], one)
-            for index, one in zip(by_number, judgements, strict=True)
-        ],
+        runs=verdicts,
         findings=list(findings),
         passed=[detector.name for detector in EVERY_DETECTOR if detector.name in cleared],
-        not_checked=[
-            entry
-            for index, judgement in zip(by_number, judgements, strict=True)
-            for entry in _unchecked(index, judgement, ignored)
-        ],
+        not_checked=not_checked,
         faults=list(dict.fromkeys(fault for judgement in judgements for fault in judgement.faults)),
     )
 
 
-def _unchecked(index: int, judgement: Judgement, ignored: Mapping[str, str]) -> list[Unchecked]:
-    return [
-        Unchecked(name, index, reason, name not in judgement.not_applicable, judgement.remedies.get(name))
-        for name, reason in {**ignored, **judgement.not_checked}.items()
-    ]
-
-
 def finding_json(finding: Finding) -> dict[str, Any]:
-    """A finding as strict JSON. Non-finite numbers become the strings NaN, Infinity and -Infinity."""
     at = finding.location
-    return strict(
-        vars(finding)
-        | {
-            "location": at and {"file": at.file, "line": at.line},
-            "is_only_the_call": at and at.is_only_the_call,
-        }
-    )
+    place = at and {"file": at.file, "line": at.line}
+    return strict(vars(finding) | {"location": place, "is_only_the_call": at and at.is_only_the_call})
 
 
 def source_of(run: Run) -> str:
     return "recording" if run.ranks else "model" if run.saved else "log"
-
-
-def _run_verdict(index: int, labelled: LabelledRun, judgement: Judgement) -> RunVerdict:
-    run = labelled.run
-    return RunVerdict(
-        index,
-        labelled.label,
-        source_of(run),
-        run.last_step,
-        len(run.ranks) or None,
-        judgement.verdict,
-        labelled.remarks,
-    )

@@ -8,28 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from trainwreck.analysis.costly_tokens import costly_threshold, is_costly, usual_loss
-from trainwreck.analysis.diagnosis import numbered, read_runs
+from trainwreck.analysis.diagnosis import NO_TRAINING, numbered, read_runs
 from trainwreck.analysis.jobs import choose_runs
 from trainwreck.analysis.sources.attribution import Source, find_sources
-from trainwreck.analysis.step_samples import with_bare_samples
+from trainwreck.analysis.step_samples import costly_threshold, is_costly, usual_loss, with_bare_samples
 from trainwreck.analysis.strict_json import strict
 from trainwreck.analysis.suspect_steps import suspect_steps
-from trainwreck.detectors.judge import Finding, in_reading_order, judge
+from trainwreck.detectors.judge import in_reading_order, judge
 from trainwreck.errors import InputError
 from trainwreck.run.model import Run
-from trainwreck.run.recording import DEFAULT_FOLDER, is_recording
+from trainwreck.run.recording import is_recording
 from trainwreck.run.samples import DamagedBatch, Sample
 
 NEIGHBOURS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inspection:
-    run: int
-    runs: int
+    run: int = 0
+    runs: int = 1
     step: int
-    chosen_by: str | None  # the detector whose finding points at the step
+    chosen_by: str | None = None  # the detector whose finding points at the step
     loss: float | None
     usual_loss: float | None
     costly_above: float
@@ -42,34 +41,26 @@ class Inspection:
     earlier_runs: int = 0  # of earlier jobs, which were not searched
 
     def to_dict(self) -> dict[str, Any]:
-        document = vars(self) | {"samples": [self._sample(index) for index in range(len(self.samples))]}
-        del document["sources"]
-        return strict(document)
-
-    def _sample(self, index: int) -> dict[str, Any]:
-        sample = self.samples[index]
-        tokens = [vars(token) | {"costly": is_costly(token, self.costly_above)} for token in sample.tokens]
-        sources = None if self.sources is None else [vars(source) for source in self.sources[index]]
-        return vars(sample) | {"tokens": tokens, "sources": sources}
+        document = strict(self)
+        sources = document.pop("sources") or [None] * len(self.samples)
+        for sample, written, found in zip(self.samples, document["samples"], sources, strict=True):
+            written["sources"] = found
+            for token, entry in zip(sample.tokens, written["tokens"], strict=True):
+                entry["costly"] = is_costly(token, self.costly_above)
+        return document
 
 
 def inspect_recording(
-    folder: Path | None = None,
-    *,
-    step: int | None = None,
-    run: int | None = None,
-    all_jobs: bool = False,
-    data: Path | None = None,
+    folder: Path, *, step: int | None, run: int | None, all_jobs: bool, data: Path | None
 ) -> Inspection:
-    folder = folder or Path(DEFAULT_FOLDER)
     if not folder.exists():
         raise InputError(f"{folder} does not exist. Make a recording with: trainwreck watch train.py")
     if not is_recording(folder):
         raise InputError(f"{folder} is not a recording, and only a recording holds batches. See `watch`.")
     runs = read_runs(folder)
-    chosen = choose_runs(runs, run, all_jobs)
-    inspection = inspect_runs([one.run for one in runs], step=step, among=numbered(chosen.runs), data=data)
-    return replace(inspection, earlier_runs=chosen.earlier)
+    chosen, earlier = choose_runs(runs, run, all_jobs)
+    inspection = inspect_runs([one.run for one in runs], step=step, among=numbered(chosen), data=data)
+    return replace(inspection, earlier_runs=earlier)
 
 
 def inspect_runs(
@@ -96,10 +87,7 @@ def inspect_step(run: Run, step: int) -> Inspection:
     samples = with_bare_samples(run, step, kept)
     world = {rank.rank for rank in run.ranks} | set(range(run.settings.get("world_size") or 0))
     return Inspection(
-        run=0,
-        runs=1,
         step=step,
-        chosen_by=None,
         loss=run.curve("loss").at(step),
         usual_loss=usual_loss(run, step),
         costly_above=costly_threshold(run, step, samples),
@@ -114,9 +102,7 @@ def inspect_step(run: Run, step: int) -> Inspection:
 def _eligible(runs: Sequence[Run], among: Collection[int] | None, step: int | None) -> dict[int, Run]:
     """The runs that can show `step`, or any step."""
     if not runs:
-        raise InputError(
-            "the recording holds no training run: the script ended before any training was seen."
-        )
+        raise InputError(NO_TRAINING)
     asked = {index: run for index, run in enumerate(runs) if among is None or index in among}
     if step is None:
         able = {index: run for index, run in asked.items() if len(run.batches.steps())}
@@ -154,20 +140,12 @@ def _choose(runs: dict[int, Run], step: int | None) -> tuple[int, int, str | Non
             continue
         if finding.step in runs[finding.run].batches.steps():
             return finding.run, finding.step, finding.detector
-    steps = {index: step or _most_suspect(run) for index, run in runs.items()}
-    index = _most_suspect_run(runs, steps, findings)
-    return index, steps[index], None
-
-
-def _most_suspect(run: Run) -> int:
-    return next(iter(suspect_steps(run, 1)), run.batches.steps()[-1])
-
-
-def _most_suspect_run(runs: dict[int, Run], steps: dict[int, int], findings: Sequence[Finding]) -> int:
-    """The run of the first alarm, or else the one whose step stands highest above the steps before it."""
+    steps = {index: step or suspect_steps(run, 1)[0] for index, run in runs.items()}
 
     def excess(index: int) -> float:
+        """How high the run's step stands above the steps before it."""
         loss, usual = runs[index].curve("loss").at(steps[index]), usual_loss(runs[index], steps[index])
         return float(np.nan_to_num(loss / usual, nan=np.inf)) if loss is not None and usual else 1.0
 
-    return next((finding.run for finding in findings if finding.is_alarm), max(runs, key=excess))
+    index = next((finding.run for finding in findings if finding.is_alarm), max(runs, key=excess))
+    return index, steps[index], None

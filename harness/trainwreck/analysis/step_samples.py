@@ -1,4 +1,4 @@
-"""A step's samples. Where a rank's batch was not kept, its rows and figures still are."""
+"""A step's samples, and which of their tokens count as costly."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -10,17 +10,18 @@ from numpy.typing import NDArray
 
 from trainwreck.run.format import MEASURED, PER_SEQUENCE, UNKNOWN
 from trainwreck.run.model import Rank, Run
-from trainwreck.run.samples import Sample
+from trainwreck.run.samples import Sample, Token
 
+SURPRISE = 3.0  # nats: such a token is 20 times less likely than the usual one
+LOOK_BACK = 20
 NOT_KEPT = "it was not identified, and the batch was not kept"
 
 
 def with_bare_samples(run: Run, step: int, kept: Sequence[Sample]) -> Sequence[Sample]:
-    """`kept`, and the other ranks' samples without their text. Largest share of the loss first."""
+    """`kept`, and the other ranks' samples without their text, which was not kept. Largest share of the loss first."""
     keeping = {sample.rank for sample in kept}
-    entries = [
-        (rank.rank, entry) for rank in run.ranks if rank.rank not in keeping for entry in _at(rank, step)
-    ]
+    others = [rank for rank in run.ranks if rank.rank not in keeping]
+    entries = [(rank.rank, entry) for rank in others for entry in figures_at(rank, step)]
     if not entries:
         return kept
     per_sequence = any(entry["flags"] & PER_SEQUENCE for _, entry in entries)
@@ -38,7 +39,7 @@ def with_bare_samples(run: Run, step: int, kept: Sequence[Sample]) -> Sequence[S
     ]
 
 
-def _at(rank: Rank, step: int) -> NDArray[np.void]:
+def figures_at(rank: Rank, step: int) -> NDArray[np.void]:
     steps = rank.samples["step"]  # not contiguous, so numpy's own search would copy all of it
     return rank.samples[bisect_left(steps, step) : bisect_right(steps, step)]
 
@@ -56,3 +57,21 @@ def _bare(rank: int, entry: np.void) -> Sample:
         length=int(entry["length"]),
         text=None,
     )
+
+
+def usual_loss(run: Run, step: int) -> float | None:
+    """The median loss of the steps just before `step`."""
+    recent = run.curve("loss").until(step - 1).values[-LOOK_BACK:]
+    recent = recent[np.isfinite(recent)]
+    return float(np.median(recent)) if len(recent) else None
+
+
+def costly_threshold(run: Run, step: int, samples: Sequence[Sample]) -> float:
+    """A whole batch can be bad, so the steps before it have a say in what is usual."""
+    losses = [sample.loss for sample in samples if sample.loss is not None and math.isfinite(sample.loss)]
+    levels = [float(np.median(losses)) if losses else None, usual_loss(run, step)]
+    return min((level for level in levels if level is not None), default=0.0) + SURPRISE
+
+
+def is_costly(token: Token, threshold: float) -> bool:
+    return token.supervised and token.loss is not None and not token.loss <= threshold

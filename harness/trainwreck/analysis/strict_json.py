@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Set
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -25,4 +26,4 @@ def strict(value: Any) -> Any:
         return [strict(item) for item in sorted(value)]
     if isinstance(value, list | tuple | range):
         return [strict(item) for item in value]
-    return str(value)
+    return strict(vars(value)) if is_dataclass(value) else str(value)

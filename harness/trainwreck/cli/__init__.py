@@ -26,24 +26,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command(cls=WatchCommand, context_settings=PASS_THROUGH)(watch)
-app.command(cls=WatchCommand, context_settings=PASS_THROUGH)(check)
-app.command(cls=WatchCommand, context_settings=PASS_THROUGH)(why)
-app.command()(diagnose)
-app.command()(show)
-app.command()(inspect)
-app.command()(explain)
-app.command("list")(list_cases)
-app.command()(cases)
-app.command()(export)
-app.command()(grade)
-app.command()(pairs)
-app.command()(peers)
-app.command()(score)
+for runs_a_script in (watch, check, why):
+    app.command(cls=WatchCommand, context_settings=PASS_THROUGH)(runs_a_script)
+for reads_a_run in (diagnose, show, inspect, explain):
+    app.command()(reads_a_run)
 app.command(cls=CompareCommand)(compare)
-app.command()(merge)
-app.command()(new)
-app.command()(skill)
+app.command("list")(list_cases)
+for other in (cases, export, grade, pairs, peers, score, merge, new, skill):
+    app.command()(other)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from trainwreck.cli.output import print_json, print_text, write_report
+from trainwreck.cli.output import print_json, print_page_path, print_text, refuse_overwriting, write_report
 from trainwreck.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,12 +31,9 @@ def compare_two_runs(
     from trainwreck.run.redaction import HIDDEN
 
     html = html and html.expanduser()
-    for path in paths:
-        if html and html.resolve() == path.resolve():
-            raise InputError(f"--html would write over {path}. Name another file.")
-    (old, old_first), (new, new_first) = (
-        _runs(path, number, all_jobs, loss) for path, number in zip(paths, numbers, strict=True)
-    )
+    refuse_overwriting(html, paths)
+    old, old_first = _runs(paths[0], numbers[0], all_jobs, loss)
+    new, new_first = _runs(paths[1], numbers[1], all_jobs, loss)
     text = read_defaults().overridden(text=text).text
     comparison, pair = compare_runs(old, new, text, (old_first, new_first))
     if html:
@@ -51,8 +48,7 @@ def compare_two_runs(
         print_json(comparison.to_dict())
     elif not is_printed:
         print_text(comparison_text(comparison, Style.of(sys.stdout)))
-        if html:
-            print_text(f"Page: {html}" if text else "The page was written, also without text.")
+        print_page_path(html, text)
     raise typer.Exit(comparison.exit_status)
 
 
@@ -78,7 +74,8 @@ def _runs(path: Path, number: int | None, all_jobs: bool, loss: str | None) -> t
         raise InputError(f"{path} has no run {number}: it holds {len(runs)}, counted from 0")
     if number is not None or not runs:
         return runs if number is None else [runs[number]], 0
-    first = resumed_from(runs, min(numbered(choose_runs(labelled, all_jobs=all_jobs).runs)))
+    chosen, _ = choose_runs(labelled, None, all_jobs)
+    first = resumed_from(runs, min(numbered(chosen)))
     return runs[first:], first
 
 

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from trainwreck.cli.output import AllJobs, RunNumber, print_aside, print_json, print_text, write_report
+from trainwreck.cli import output
+from trainwreck.cli.output import AllJobs, Json, RunNumber, Text, print_aside, print_json, print_text
 from trainwreck.errors import InputError
 
 
@@ -21,14 +22,11 @@ def diagnose(
             "By default, the folder that `watch` records into.",
         ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+    as_json: Json = False,
     markdown: Annotated[
         bool, typer.Option("--markdown", help="Print Markdown for a bug report, with versions and settings.")
     ] = False,
-    text: Annotated[
-        bool | None,
-        typer.Option(help="With --no-text the report is safe to post: no training text, code or paths."),
-    ] = None,
+    text: Text = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write an offline page with the curves.")
     ] = None,
@@ -66,15 +64,14 @@ def diagnose(
         raise InputError("--json and --markdown both write to standard output. Choose one.")
     defaults = read_defaults().overridden(text=text)
     path = defaults.recording() if path is None else path
-    if html and html.resolve() == Path(path).resolve():
-        raise InputError(f"--html would write over {path}. Name another file.")
+    output.refuse_overwriting(html, [Path(path)])
     names = tuple(name.strip() for name in columns.split(",")) if columns else ()
     options = LogOptions(columns=names, loss=loss, decimal=decimal, logging_steps=logging_steps)
     diagnosis = api.diagnose(
         path, ignore=ignore or (), options=options, text=text, run=run, all_jobs=all_jobs
     )
     if html:
-        write_report(html, diagnosis.to_html())
+        output.write_report(html, diagnosis.to_html())
     if as_json:
         print_json(diagnosis.to_dict())
     elif markdown:
@@ -85,7 +82,6 @@ def diagnose(
             )
     else:
         print_text(diagnosis_text(diagnosis, Style.of(sys.stdout)))
-        if html:
-            print_text(f"Page: {html}" if defaults.text else "The page was written, also without text.")
+        output.print_page_path(html, defaults.text)
     gc.freeze()  # Python would spend a fifth of the command's time collecting the libraries as it exits
     raise typer.Exit(diagnosis.exit_status)

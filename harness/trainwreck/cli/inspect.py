@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from trainwreck.cli.output import AllJobs, print_aside, print_json, print_text
+from trainwreck.cli.output import AllJobs, Json, print_aside, print_json, print_text
 
 DEFAULT_TOP = 5
 
@@ -35,7 +35,7 @@ def inspect(
         typer.Option(min=1, metavar="N", help="How many samples the terminal shows. JSON holds them all."),
     ] = DEFAULT_TOP,
     full: Annotated[bool, typer.Option("--full", help="Show long samples whole.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Show what the model was fed at a step, largest share of the loss first."""
     from trainwreck.analysis.defaults import read_defaults
@@ -44,9 +44,8 @@ def inspect(
     from trainwreck.report.inspection_text import inspection_text
     from trainwreck.report.style import Style
 
-    inspection = inspect_recording(
-        folder or Path(read_defaults().out), step=step, run=run, all_jobs=all_jobs, data=data
-    )
+    folder = folder or Path(read_defaults().out)
+    inspection = inspect_recording(folder, step=step, run=run, all_jobs=all_jobs, data=data)
     if as_json:
         print_json(inspection.to_dict())
     else:

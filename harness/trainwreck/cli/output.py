@@ -1,7 +1,8 @@
-"""Writes a command's answer to standard output, and declares the options that choose what it is about."""
+"""Writes a command's answer to standard output, and declares the options that several commands have."""
 
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,10 @@ import typer
 from trainwreck.errors import InputError
 from trainwreck.report.text import encodable
 
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+Text = Annotated[
+    bool | None, typer.Option(help="With --no-text it is safe to post: no training text, code or paths.")
+]
 RunNumber = Annotated[
     int | None, typer.Option("--run", min=0, metavar="N", help="Only this run, counted from 0 in its folder.")
 ]
@@ -30,6 +35,17 @@ def print_aside(news: str | None) -> None:
 
 def print_text(text: str) -> None:
     print(encodable(text, sys.stdout.encoding))
+
+
+def refuse_overwriting(page: Path | None, inputs: Iterable[Path]) -> None:
+    for path in inputs:
+        if page and page.resolve() == path.resolve():
+            raise InputError(f"--html would write over {path}. Name another file.")
+
+
+def print_page_path(page: Path | None, text: bool) -> None:
+    if page:
+        print_text(f"Page: {page}" if text else "The page was written, also without text.")
 
 
 def write_report(path: Path, text: str) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from trainwreck.cli.output import AllJobs, RunNumber, print_aside, print_json, print_text
+from trainwreck.cli.output import AllJobs, Json, RunNumber, Text, print_aside, print_json, print_text
 from trainwreck.errors import InputError
 
 DEFAULT_ROWS, DEFAULT_JSON_ROWS, MOST_ROWS = 50, 1000, 1_000_000
@@ -45,10 +45,8 @@ def show(
             help=f"The most rows to print: by default {DEFAULT_ROWS}, and {DEFAULT_JSON_ROWS:,} in JSON.",
         ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
-    text: Annotated[
-        bool | None, typer.Option(help="With --no-text it is safe to post: no training text, code or paths.")
-    ] = None,
+    as_json: Json = False,
+    text: Text = None,
 ) -> None:
     """Summarise a run, or ask it a question."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -70,7 +68,7 @@ def show(
     tables = load(path or read_defaults().recording(), run=run, all_jobs=all_jobs, text=text)
     query = VIEWS[view] if view else sql
     if query is None:
-        summary = summarise(tables.database)
+        summary = summarise(tables.database.runs, tables.database.diagnosis())
         if as_json:
             print_json({heading.lower(): lines for heading, lines in summary.items()})
         else:

@@ -39,10 +39,8 @@ def curves_difference(old: Run, new: Run) -> Difference | None:
     found = []
     for name, (steps, before, after) in shared_curves(old, new).items():
         stage, spoken, floor = _CURVES[name]
-        printed = sum(
-            _printing_error(logged_curve(run, name).values, values)
-            for run, values in ((old, before), (new, after))
-        )
+        printed = _printing_error(logged_curve(old, name).values, before)
+        printed += _printing_error(logged_curve(new, name).values, after)
         with np.errstate(invalid="ignore"):
             apart = np.where(np.abs(before - after) <= printed, 0.0, gaps(before, after))
         earlier = np.maximum.accumulate(np.append(0.0, apart[:-1]))
@@ -72,18 +70,12 @@ def _printing_error(logged: Floats, values: Floats) -> Floats:
     """Half of the last place, for a log that prints so many decimals, or so many significant digits."""
     finite = logged[np.isfinite(logged)][:1000].tolist()
     counts = range(2, MOST_DIGITS)
-    places = next(
-        (count for count in counts if all(round(one, count) == one for one in finite)), MOST_DIGITS * 2
-    )
-    digits = next(
-        (count for count in counts if all(float(f"{one:.{count}e}") == one for one in finite)), MOST_DIGITS
-    )
+    places = next((n for n in counts if all(round(one, n) == one for one in finite)), MOST_DIGITS * 2)
+    digits = next((n for n in counts if all(float(f"{one:.{n}e}") == one for one in finite)), MOST_DIGITS)
     size = np.abs(np.nan_to_num(values, posinf=0, neginf=0))
     # A round rate such as 0.01 looks like a log of two decimals.
-    return np.maximum(
-        np.minimum(0.5 * 10.0**-places, np.maximum(size / 100, 5e-5 * (places == 4))),
-        size * 0.5 * 10.0**-digits,
-    )
+    by_places = np.minimum(0.5 * 10.0**-places, np.maximum(size / 100, 5e-5 * (places == 4)))
+    return np.maximum(by_places, size * 0.5 * 10.0**-digits)
 
 
 def _steady_factor(before: Floats, after: Floats) -> float | None:

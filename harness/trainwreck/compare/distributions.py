@@ -35,9 +35,8 @@ def _figures(run: Run) -> dict[str, Floats]:
         samples = np.concatenate([rank.samples for rank in run.ranks])
         samples = samples[samples["length"] > 0]
         found["tokens in a sample"] = samples["length"].astype(float)
-        found["of those, in the loss"] = samples["supervised"][
-            samples["supervised"] != format.UNKNOWN
-        ].astype(float)
+        supervised = samples["supervised"]
+        found["of those, in the loss"] = supervised[supervised != format.UNKNOWN].astype(float)
     return {name: values for name, values in found.items() if len(values)}
 
 
@@ -47,9 +46,8 @@ def _compared(name: str, before: Floats, after: Floats) -> Distribution:
     if not (math.isfinite(old) and math.isfinite(new)):
         return Distribution(name, old, new, math.isfinite(old) != math.isfinite(new))
     errors = _standard_error(before), _standard_error(after)
-    change = (
-        SMALLEST_CHANGE if name == _RATE or min(len(before), len(after)) >= FEW else SMALLEST_CHANGE_OF_FEW
-    )
+    are_few = name != _RATE and min(len(before), len(after)) < FEW
+    change = SMALLEST_CHANGE_OF_FEW if are_few else SMALLEST_CHANGE
     least = max(STANDARD_ERRORS * math.hypot(*errors), change * max(abs(old), abs(new)))
     return Distribution(name, old, new, abs(old - new) > least)
 

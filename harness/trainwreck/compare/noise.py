@@ -6,7 +6,6 @@ GROWTH times the largest gap so far.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,29 +22,24 @@ SPACING = {
     "float16": 2.0**-10,
     "bfloat16": 2.0**-7,
 }
-
-
-@dataclass(frozen=True)
-class Floors:
-    """Relative gaps."""
-
-    forward: float
-    loss: float
-    gradient: float  # of a norm
-    direction: float  # of the sampled values
-    update: float
-
-
-_WIDE = Floors(forward=1e-4, loss=1e-4, gradient=5e-3, direction=1e-2, update=2e-5)
-_WIDE_DRIFTED = Floors(forward=2e-3, loss=2e-3, gradient=5e-2, direction=0.1, update=5e-2)
-_NARROW = Floors(forward=2e-2, loss=1e-2, gradient=8e-2, direction=0.25, update=2e-5)
-_NARROW_DRIFTED = Floors(forward=5e-2, loss=3e-2, gradient=0.25, direction=0.5, update=0.25)
+# Relative gaps: in float32, at first and once the runs have drifted, and the same in a narrower precision.
+_FLOORS = {
+    "forward": ((1e-4, 2e-3), (2e-2, 5e-2)),
+    "loss": ((1e-4, 2e-3), (1e-2, 3e-2)),
+    "gradient": ((5e-3, 5e-2), (8e-2, 0.25)),  # of a norm
+    "direction": ((1e-2, 0.1), (0.25, 0.5)),  # of the sampled values
+    "update": ((2e-5, 5e-2), (2e-5, 0.25)),
+}
 # Some models amplify rounding. In pythia-14m, another split of a batch moves the float32 gradients by percents.
 # A forward gap of ten spacings gives such a model away. These are the gaps that it allows, and their limits.
 _TOUCHY_FORWARD = 1e-6
 _FROM_FORWARD = {"gradient": (0.2, 0.45), "direction": (0.4, 0.9)}
 # What a gradient that rounding has turned does to the next steps.
 _FROM_DIRECTION = {"forward": 0.3, "loss": 0.3, "gradient": 3.0}
+
+
+def coarsest(*precisions: str) -> str:
+    return max(["float32", *precisions], key=SPACING.__getitem__)
 
 
 def is_narrow(precision: str) -> bool:
@@ -56,55 +50,44 @@ def gaps(old: ArrayLike, new: ArrayLike, cushion: float = 0.0) -> Floats:
     """Each pair's distance over its size plus `cushion`. Two NaNs or infinities agree, and one alone does not."""
     old, new = np.asarray(old, np.float64), np.asarray(new, np.float64)
     with np.errstate(all="ignore"):
-        found = np.where(
-            old == new, 0.0, np.abs(old - new) / (np.maximum(np.abs(old), np.abs(new)) + cushion)
-        )
+        found = np.abs(old - new) / (np.maximum(np.abs(old), np.abs(new)) + cushion)
     finite = np.isfinite(old), np.isfinite(new)
-    return np.where(finite[0] & finite[1], found, np.where(finite[0] == finite[1], 0.0, np.inf))
+    return np.where(finite[0] != finite[1], np.inf, np.where(finite[0] & (old != new), found, 0.0))
 
 
 class Noise:
-    """The gaps that one walk along two runs has put down to rounding."""
+    """The gaps that one walk has put down to rounding. It may cover each job of a resumed run in turn."""
 
-    def __init__(self, precision: str) -> None:
-        self.precision = precision
+    def __init__(self, narrow: bool) -> None:
         self.largest: defaultdict[str, float] = defaultdict(float)  # by measure, this step's too
-        self.steps = 0
-        self._drifted = False
+        self.drifted = False
+        self.swamped_at: int | None = None  # the step from which rounding would hide a change in the gradient
+        self._narrow, self._steps = narrow, 0
 
     @property
     def exact(self) -> bool:
         """Whether all that was compared so far was equal bit for bit."""
         return not any(self.largest.values())
 
-    @property
-    def floors(self) -> Floors:
-        if is_narrow(self.precision):
-            return _NARROW_DRIFTED if self._drifted else _NARROW
-        return _WIDE_DRIFTED if self._drifted else _WIDE
-
-    @property
-    def swamps_the_gradient(self) -> bool:
-        return self.allowed("gradient", "forward") >= 1
+    def floor(self, measure: str) -> float:
+        return _FLOORS[measure][self._narrow][self.drifted]
 
     def allowed(self, measure: str, *causes: str) -> float:
         """`causes` are the measures whose rounding carries over into this one."""
         seen = max(self.largest[name] for name in (measure, *causes))
-        return max(getattr(self.floors, measure), GROWTH * seen, self._in_a_touchy_model(measure))
-
-    def _in_a_touchy_model(self, measure: str) -> float:
-        gain, most = (0.0, 0.0) if is_narrow(self.precision) else _FROM_FORWARD.get(measure, (0.0, 0.0))
+        gain, most = (0.0, 0.0) if self._narrow else _FROM_FORWARD.get(measure, (0.0, 0.0))
+        touchy = min(gain * (self.largest["forward"] / _TOUCHY_FORWARD) ** 2, most)
         turned = _FROM_DIRECTION.get(measure, 0.0) * self.largest["direction"]
-        return max(min(gain * (self.largest["forward"] / _TOUCHY_FORWARD) ** 2, most), turned)
+        return max(self.floor(measure), GROWTH * seen, touchy, turned)
 
-    def accept(self, measure: str, gap: float) -> None:
-        self.largest[measure] = max(self.largest[measure], float(gap))
+    def accept(self, measure: str, gap: float, allowed: float = np.inf) -> bool:
+        """Puts the gap down to rounding, if it is allowed."""
+        if gap <= allowed:
+            self.largest[measure] = max(self.largest[measure], float(gap))
+        return gap <= allowed
 
-    def end_step(self) -> None:
-        self.steps += 1
-        self._drifted |= self.steps >= FRESH_STEPS and not self.exact
-
-    def start_drifted(self, gap: float) -> None:
-        """For a resumed run whose checkpoint came from steps that we have not seen."""
-        self._drifted = True
-        self.accept("checksum", gap)
+    def end_step(self, step: int) -> None:
+        self._steps += 1
+        self.drifted |= self._steps >= FRESH_STEPS and not self.exact
+        if self.swamped_at is None and self.allowed("gradient", "forward") >= 1:
+            self.swamped_at = step

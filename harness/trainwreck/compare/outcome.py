@@ -34,21 +34,18 @@ def changed_findings(old: Sequence[Run], new: Sequence[Run]) -> Findings:
 def held_out(old: Run, new: Run) -> HeldOut | None:
     """Of each run's last evaluation. None unless both have one."""
     (old_step, before), (new_step, after) = _last_losses(old), _last_losses(new)
-    steps, shared = (old_step, new_step), sorted(before.keys() & after.keys())
-    if not shared:
-        curves = [run.curve("eval_loss") for run in (old, new)]
-        if before and after:
-            return HeldOut(
-                "other-rows", sum(before.values()) / len(before), sum(after.values()) / len(after), steps, 0
-            )
-        if not all(map(len, curves)):
-            return None
-        steps = int(curves[0].steps[-1]), int(curves[1].steps[-1])
-        return HeldOut("unknown", float(curves[0].values[-1]), float(curves[1].values[-1]), steps, 0)
-    was, now = (sum(losses[batch] for batch in shared) / len(shared) for losses in (before, after))
-    return HeldOut(
-        _verdict(was, now, [after[batch] - before[batch] for batch in shared]), was, now, steps, len(shared)
-    )
+    if before and after:
+        shared = sorted(before.keys() & after.keys())
+        was, now = (
+            sum(own[batch] for batch in shared or own) / len(shared or own) for own in (before, after)
+        )
+        verdict = _verdict(was, now, [after[one] - before[one] for one in shared]) if shared else "other-rows"
+        return HeldOut(verdict, was, now, (old_step, new_step), len(shared))
+    curves = old.curve("eval_loss"), new.curve("eval_loss")
+    if not all(curves):
+        return None
+    steps = int(curves[0].steps[-1]), int(curves[1].steps[-1])
+    return HeldOut("unknown", float(curves[0].values[-1]), float(curves[1].values[-1]), steps, 0)
 
 
 def _verdict(was: float, now: float, changes: list[float]) -> HeldOutVerdict:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -24,19 +25,13 @@ def pair_up(old: Sequence[Run], new: Sequence[Run]) -> list[Pair]:
     if len(old) == len(new):
         return [_lined_up(old, new, index, index) for index in range(len(old))]
     before, after = _last_jobs(old), _last_jobs(new)
-    if len(before) == len(after) == 1:
-        return [_lined_up(old, new, len(old) - 1, len(new) - 1)]
-    pairs = [Pair(one, other, before[one], after[other]) for one in before for other in after]
     overlapping = [
-        pair
-        for pair in pairs
-        if len(np.intersect1d(_steps(old[pair.old]) + pair.old_shift, _steps(new[pair.new]) + pair.new_shift))
+        Pair(one, other, before[one], after[other])
+        for one, other in product(before, after)
+        if np.isin(own_steps(old[one]) + before[one], own_steps(new[other]) + after[other]).any()
     ]
-    return overlapping or [_lined_up(old, new, len(old) - 1, len(new) - 1)]
-
-
-def _steps(run: Run) -> np.ndarray:
-    return own_steps(run) if run.ranks else run.curve("loss").steps
+    was_resumed = len(before) > 1 or len(after) > 1
+    return overlapping if was_resumed and overlapping else [_lined_up(old, new, len(old) - 1, len(new) - 1)]
 
 
 def resumed_from(runs: Sequence[Run], first: int) -> int:
@@ -71,7 +66,7 @@ def _loaded_after(saved: Run, resumed: Run) -> int:
 
 
 def _lined_up(old: Sequence[Run], new: Sequence[Run], one: int, other: int) -> Pair:
-    before, after = _steps(old[one]), _steps(new[other])
+    before, after = own_steps(old[one]), own_steps(new[other])
     if not (len(before) and len(after) and old[one].ranks and new[other].ranks):
         return Pair(one, other)
     if before[0] != after[0] and len(np.intersect1d(before, after)):

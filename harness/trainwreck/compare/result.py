@@ -1,12 +1,11 @@
 """What `trainwreck compare` reports of two runs. The attributes are named as the keys of its JSON."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from trainwreck.analysis.strict_json import strict
 
 Stage = Literal["weights", "data", "forward", "loss", "gradient", "update"]
-STAGES: tuple[Stage, ...] = get_args(Stage)
 Method = Literal["steps", "curves", "distributions"]
 HeldOutVerdict = Literal["better", "worse", "alike", "other-rows", "unknown"]
 
@@ -19,9 +18,7 @@ class Difference:
     rows: list[int] = field(default_factory=list)  # of the data set
     layers: list[str] = field(default_factory=list)  # or tensors, where they were measured one by one
     factor: float | None = None  # new over old, where one factor explains the difference
-    unrelated: bool = (
-        False  # other random weights or other rows, so that no later step can be expected to agree
-    )
+    unrelated: bool = False  # other random weights or other rows, so no later step can be expected to agree
 
 
 @dataclass(frozen=True)
@@ -48,9 +45,7 @@ class Findings:
     gone: list[str] = field(default_factory=list)
     new: list[str] = field(default_factory=list)
     remaining: list[str] = field(default_factory=list)
-    not_checked: list[str] = field(
-        default_factory=list
-    )  # the old run has them, and the new one could not be checked
+    not_checked: list[str] = field(default_factory=list)  # in the new run, though the old run has them
 
 
 @dataclass(frozen=True)
@@ -82,4 +77,4 @@ class RunComparison:
         return int(self.verdict == "differs")
 
     def to_dict(self) -> dict[str, Any]:
-        return strict(asdict(self))
+        return strict(self)

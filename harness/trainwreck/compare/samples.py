@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trainwreck.analysis.step_samples import figures_at
 from trainwreck.compare.side import Side
 from trainwreck.run import format
-from trainwreck.run.measurements.fingerprints import SamplePrints
 from trainwreck.run.records.batch import Batch
 from trainwreck.run.samples import DamagedBatch, Sample
 
@@ -36,24 +36,19 @@ Both = tuple[list[Seen], list[Seen]]
 _OPTIONAL = ("supervised", "loss", "tokens", "targets", "inputs", "outputs")
 
 
-def samples_at(old: Side, new: Side, step: int, thorough: bool) -> Both | None:
-    """Each list is in an order that its content decides. Reading the kept batches is slow, and so `thorough`."""
-    printed = _printed(old.sample_prints(step)), _printed(new.sample_prints(step))
-    if all(printed):
-        return _in_order(*printed)
-    if thorough:
+def samples_at(old: Side, new: Side, step: int, thorough: bool) -> Both:
+    """From the fullest source that both runs have. Empty where one of them does not tell."""
+    both = [_printed(side, step) for side in (old, new)]
+    if thorough and not all(both):
         kept = [list(map(_seen, kept_samples(side, step))) for side in (old, new)]
-        if all(kept):
-            return _in_order(*kept)
-    summed_up = printed[0] or _summed_up(old, step), printed[1] or _summed_up(new, step)
-    return _in_order(*summed_up) if all(summed_up) else None
+        both = kept if all(kept) else both
+    before, after = both[0] or _summed_up(old, step), both[1] or _summed_up(new, step)
+    return _in_order(before, after) if before and after else ([], [])
 
 
 def kept_samples(side: Side, step: int) -> Sequence[Sample]:
     """Every rank's, or none."""
-    if any(
-        batch.shape[0] > format.MAX_SEQUENCES for batch in side.run.events_of(Batch) if batch.phase == "train"
-    ):
+    if any(one.shape[0] > format.MAX_SEQUENCES for one in side.run.events_of(Batch) if one.phase == "train"):
         return ()
     try:
         samples = side.run.batches.samples(step - side.shift)
@@ -62,38 +57,37 @@ def kept_samples(side: Side, step: int) -> Sequence[Sample]:
     return samples if len({sample.rank for sample in samples}) == len(side.run.ranks) else ()
 
 
-def _from_figures(figures: NDArray[np.void]) -> list[Seen]:
-    return [
-        Seen(
-            row=None if row == format.UNKNOWN else row,
-            length=length,
-            supervised=None if supervised == format.UNKNOWN else supervised,
-            loss=loss if flags & format.MEASURED else None,
-        )
-        for row, loss, supervised, length, flags in figures[
-            ["row", "loss", "supervised", "length", "flags"]
-        ].tolist()
-    ]
-
-
 def _summed_up(side: Side, step: int) -> list[Seen]:
-    summaries = side.summaries(step)
+    """As far as each rank's `step` event holds them."""
+    summaries = [figures_at(rank, step - side.shift) for rank in side.run.ranks]
     if not all(0 < len(summary) < format.STEP_SAMPLES for summary in summaries):
         return []  # a full one may be only a part of the batch
     return [sample for summary in summaries for sample in _from_figures(summary)]
 
 
-def _printed(events: Sequence[SamplePrints]) -> list[Seen]:
-    found: list[Seen] = []
+def _printed(side: Side, step: int) -> list[Seen]:
+    """Every rank's, or none."""
+    events, found = side.sample_prints.get(step, []), []
     try:
-        for event in events:
-            samples = _from_figures(format.unpack(event.samples, format.SAMPLE))
-            columns: list[Any] = [event.tokens, event.targets, event.inputs, event.outputs]
-            rows = zip(samples, *(column or [None] * len(samples) for column in columns), strict=True)
-            found += [Seen(one.row, one.length, one.supervised, one.loss, *prints) for one, *prints in rows]
+        for event in events if len(events) == len(side.run.ranks) else ():
+            figures = format.unpack(event.samples, format.SAMPLE)
+            found += _from_figures(figures, event.tokens, event.targets, event.inputs, event.outputs)
     except ValueError:  # edited, with its checksum renewed
         return []
     return found
+
+
+def _from_figures(figures: NDArray[np.void], *prints: list[Any] | None) -> list[Seen]:
+    entries = figures[["row", "length", "supervised", "loss", "flags"]].tolist()
+    columns = zip(entries, *(column or [None] * len(entries) for column in prints), strict=True)
+    return [
+        Seen(_known(row), length, _known(supervised), loss if flags & format.MEASURED else None, *own)
+        for (row, length, supervised, loss, flags), *own in columns
+    ]
+
+
+def _known(figure: int) -> int | None:
+    return None if figure == format.UNKNOWN else figure
 
 
 def _seen(sample: Sample) -> Seen:
@@ -106,12 +100,11 @@ def _seen(sample: Sample) -> Seen:
 
 
 def _in_order(old: list[Seen], new: list[Seen]) -> Both:
-    """With only what is known of every sample on both sides."""
+    """Each list in an order that its content decides, and with only what is known of every sample."""
     unknown: dict[str, Any] = {
         name: None for name in _OPTIONAL if any(getattr(one, name) is None for one in (*old, *new))
     }
-    known_for_some = {one.supervised is None for one in (*old, *new)}
-    if len(known_for_some) > 1:
+    if "supervised" in unknown and any(one.supervised is not None for one in (*old, *new)):
         unknown["targets"] = None
     if "tokens" in unknown and "inputs" in unknown and "loss" not in unknown:
         unknown["outputs"] = None  # sorted by their losses, near ties could be matched wrongly

@@ -1,6 +1,6 @@
 """The settings and library versions that differ."""
 
-from trainwreck.analysis.settings import MEASUREMENTS, settings_of
+from trainwreck.analysis.settings import settings_of
 from trainwreck.compare.result import Setting
 from trainwreck.run.model import Run
 
@@ -24,12 +24,9 @@ def changed_settings(old: Run, new: Run) -> list[Setting]:
         both = [dict.fromkeys(_ABSENT_WHEN_UNSET) | settings for settings in both]
     before, after = both
     names = {name for name in before.keys() & after.keys() if repr(before[name]) != repr(after[name])}
-    names = {name for name in names - MEASUREMENTS if before[name] != after[name]}  # NaN is NaN, and 1 is 1.0
-    kept = [name for name in names if not _is_an_echo(name, names)]
-    return [
-        Setting(name, before[name], after[name])
-        for name in sorted(kept, key=lambda name: ("." in name, name))
-    ]
+    names = {name for name in names if before[name] != after[name]}  # NaN is NaN, and 1 is 1.0
+    kept = sorted((name for name in names if not _is_an_echo(name, names)), key=lambda one: ("." in one, one))
+    return [Setting(name, before[name], after[name]) for name in kept]
 
 
 def _is_an_echo(name: str, names: set[str]) -> bool:

@@ -1,16 +1,17 @@
 """One of the two recorded runs, looked up by the step numbers that the two share."""
 
+import math
 import re
-from collections import defaultdict
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainwreck.analysis.settings import settings_of
-from trainwreck.compare.noise import SPACING
-from trainwreck.run import format
+from trainwreck.analysis.step_samples import figures_at
+from trainwreck.compare.noise import SPACING, coarsest
+from trainwreck.run.derive.updates import floats
 from trainwreck.run.measurements.fingerprints import (
     MOST_SAMPLED_TENSORS,
     SAMPLED_VALUES,
@@ -18,8 +19,10 @@ from trainwreck.run.measurements.fingerprints import (
     StartingWeights,
     TensorPrints,
 )
-from trainwreck.run.model import Floats, Run
+from trainwreck.run.model import EMPTY, Floats, Ints, Run
 
+RECENT_STEPS = 8
+_FLAGS = {"bf16": "bfloat16", "fp16": "float16"}
 # What an adapter's wrappers add to the name of a weight that is the same without them.
 _WRAPPING = re.compile(r"\.base_layer(?=\.)|\.modules_to_save\.[^.]+(?=\.)")
 
@@ -37,117 +40,102 @@ class TensorStep:
     before: Floats
     after: Floats
 
+    @property
+    def moved(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return self.after - self.before
+
 
 class Side:
-    def __init__(self, run: Run, shift: int = 0, quotable: bool = True) -> None:
+    def __init__(self, which: str, run: Run, shift: int, quotable: bool) -> None:
         """`shift` is added to the run's own step numbers. Only `quotable` tokens and labels may be shown."""
-        self.run, self.shift, self.quotable = run, shift, quotable
-        self.settings = settings_of(run)
-        self.steps = own_steps(run) + shift
+        self.which, self.run, self.shift, self.quotable = which, run, shift, quotable
+        self.settings, self.steps = settings_of(run), own_steps(run) + shift
+        more = {"checksum": run.ranks[0].curve("checksum"), "logged_norm": run.logged.get("grad_norm", EMPTY)}
+        self._curves = {**run.curves, **more}
         self.start = next(iter(run.events_of(StartingWeights)), None)
-        self._tensors = {event.step: event for event in run.events_of(TensorPrints)}
-        self._samples: defaultdict[int, list[SamplePrints]] = defaultdict(list)
+        self._tensors = {event.step + shift: event for event in run.events_of(TensorPrints)}
+        self.sample_prints: dict[int, list[SamplePrints]] = {}
         for event in run.events_of(SamplePrints):
-            self._samples[event.step].append(event)
-        self._sample_steps = [np.ascontiguousarray(rank.samples["step"], np.int64) for rank in run.ranks]
+            self.sample_prints.setdefault(event.step + shift, []).append(event)
+        self.fingerprinted_steps = [*self._tensors, *self.sample_prints]
 
-    @property
-    def has_fingerprints(self) -> bool:
-        return bool(self.start or self._tensors or self._samples)
-
-    @property
-    def fingerprinted_steps(self) -> list[int]:
-        return [step + self.shift for step in {*self._tensors, *self._samples}]
-
-    @property
-    def weight_dtypes(self) -> list[str]:
-        """Of the trainable weights."""
         sizes = self.settings.get("trainable")
-        return [name for name in sizes if name in SPACING] if isinstance(sizes, dict) else []
-
-    @property
-    def trainable_values(self) -> int | None:
-        sizes = self.settings.get("trainable")
-        return (
-            sum(size for size in sizes.values() if isinstance(size, int)) if isinstance(sizes, dict) else None
-        )
+        self.weight_dtypes: list[str] = []  # of the trainable weights
+        self.trainable_values: int | None = None
+        if isinstance(sizes, dict):
+            self.weight_dtypes = [name for name in sizes if name in SPACING]
+            self.trainable_values = sum(size for size in sizes.values() if isinstance(size, int))
+        # Sampled values can be compared only between runs that have as many.
+        self.shards: int = self.settings["world_size"] if self.settings.get("sharded") else 1
 
     @property
     def precision(self) -> str:
         """The coarsest that the forward pass rounds to."""
-        measured = self.settings.get("precision")
-        flags = {"bfloat16": self.settings.get("bf16"), "float16": self.settings.get("fp16")}
-        known = [measured] if measured in SPACING else [name for name, is_set in flags.items() if is_set]
-        if self.settings.get("compiled"):  # its graph shows nothing
-            known += [name for name, is_set in flags.items() if is_set]
-        return max(["float32", *known, *self.weight_dtypes], key=SPACING.__getitem__)
-
-    @property
-    def shards(self) -> int:
-        """Sampled values can be compared only between runs that have as many."""
-        return self.settings["world_size"] if self.settings.get("sharded") else 1
+        known = [name for name in SPACING if name == self.settings.get("precision")]
+        if not known or self.settings.get("compiled"):  # its graph shows nothing
+            known += [name for flag, name in _FLAGS.items() if self.settings.get(flag)]
+        return coarsest(*known, *self.weight_dtypes)
 
     @property
     def split(self) -> tuple[int, int]:
         return len(self.run.ranks), self.micro_batches(int(self.steps[0]))
 
-    def at(self, name: str, step: int) -> float | None:
-        return self.run.curve(name).at(step - self.shift)
+    def micro_batches(self, step: int) -> int:
+        return int(figures_at(self.run.ranks[0], step - self.shift)["micro_batch"].max(initial=0)) + 1
+
+    def at(self, curve: str, step: int) -> float | None:
+        return self._curves.get(curve, EMPTY).at(step - self.shift)
+
+    def along(self, curve: str, steps: Ints) -> Floats:
+        """With NaN where it has no entry."""
+        series, values = self._curves.get(curve, EMPTY), np.full(len(steps), np.nan)
+        own = series.steps + self.shift
+        values[np.isin(steps, own)] = series.values[np.isin(own, steps)]
+        return values
 
     def checksum(self, step: int) -> float | None:
         """After `step`, or before the first."""
-        if step == self.steps[0] - 1:
-            return self.settings["first_checksum"][0]
-        return self.run.ranks[0].curve("checksum").at(step - self.shift)
+        is_first = step == self.steps[0] - 1
+        return self.run.settings["first_checksum"][0] if is_first else self.at("checksum", step)
 
-    def summaries(self, step: int) -> list[NDArray[np.void]]:
-        """Each rank's samples, as far as its `step` event holds them."""
-        bounds = (
-            np.searchsorted(steps, [step - self.shift, step - self.shift + 1]) for steps in self._sample_steps
-        )
-        return [rank.samples[start:end] for rank, (start, end) in zip(self.run.ranks, bounds, strict=True)]
+    def checksum_move(self, step: int) -> float | None:
+        before, after = self.checksum(step - 1), self.checksum(step)
+        return None if before is None or after is None else after - before
 
-    def micro_batches(self, step: int) -> int:
-        return int(self.summaries(step)[0]["micro_batch"].max(initial=0)) + 1
-
-    def sample_prints(self, step: int) -> list[SamplePrints]:
-        """Every rank's, or none."""
-        found = self._samples.get(step - self.shift, [])
-        return found if len(found) == len(self.run.ranks) else []
+    def usual_move(self, step: int) -> float:
+        """Of the checksum, in the steps up to `step`. A single move may be near 0 by chance."""
+        moves = map(self.checksum_move, range(step - RECENT_STEPS + 1, step + 1))
+        finite = [move for move in moves if move is not None and math.isfinite(move)]
+        return math.hypot(*finite) / math.sqrt(len(finite)) if finite else 0.0
 
     def layer_norms(self, step: int) -> dict[str, float]:
         layers = self.run.layer_gradients
         row = int(np.searchsorted(layers.steps, step - self.shift)) if layers else 0
-        if layers is None or row == len(layers.steps) or layers.steps[row] != step - self.shift:
+        if layers is None or step - self.shift not in layers.steps[row : row + 1]:
             return {}
-        return {
-            common_name(f"{name}.")[:-1]: norm
-            for name, norm in zip(layers.layers, layers.norms[row].tolist(), strict=True)
-        }
+        names = (common_name(f"{name}.")[:-1] for name in layers.layers)
+        return dict(zip(names, layers.norms[row].tolist(), strict=True))
 
     def samples_every_tensor(self, step: int) -> bool:
-        event = self._tensors.get(step - self.shift)
+        event = self._tensors.get(step)
         return len(event.names) < MOST_SAMPLED_TENSORS if event else self.trainable_values == 0
 
     def tensors(self, step: int) -> dict[str, TensorStep]:
-        if (event := self._tensors.get(step - self.shift)) is None:
+        if (event := self._tensors.get(step)) is None:
             return {}
         try:
-            columns: list[Any] = [
-                format.unpack(packed, "<f4").astype(np.float64).reshape(-1, SAMPLED_VALUES)
-                for packed in (event.gradients, event.before, event.after)
-            ]
+            packed = event.gradients, event.before, event.after
+            columns: list[Any] = [floats(text).reshape(-1, SAMPLED_VALUES) for text in packed]
             rows = zip(event.names, event.norms, *columns, strict=True)
             return {common_name(name): TensorStep(*figures) for name, *figures in rows}
         except ValueError:  # edited, with its checksum renewed
             return {}
 
 
-def own_steps(run: Run) -> NDArray[np.int64]:
-    """Those that every rank finished."""
+def own_steps(run: Run) -> Ints:
+    """Those that every rank finished. A log has those of its loss."""
     steps = [
-        np.unique(np.concatenate([np.zeros(0, np.int64), *(curve.steps for curve in rank.curves.values())]))
-        for rank in run.ranks
+        np.concatenate([EMPTY.steps, *(one.steps for one in rank.curves.values())]) for rank in run.ranks
     ]
-    every, counts = np.unique(np.concatenate(steps), return_counts=True)
-    return every[counts == len(steps)]
+    return reduce(np.intersect1d, map(np.unique, steps)) if steps else run.curve("loss").steps

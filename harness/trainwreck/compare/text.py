@@ -2,17 +2,12 @@
 
 from typing import Any
 
-from trainwreck.compare.result import STAGES, Difference, Distribution, RunComparison
+from trainwreck.compare.result import Difference, RunComparison
 from trainwreck.report.style import PLAIN, Style
+from trainwreck.report.table import aligned
 from trainwreck.report.text import counted, figure, plain
 
-STAGE_NAMES = dict(
-    zip(
-        STAGES,
-        ("the starting weights", "the data", "the forward pass", "the loss", "the gradient", "the update"),
-        strict=True,
-    )
-)
+_STAGE_NAMES = {"weights": "starting weights", "forward": "forward pass"}  # where they are not as in the JSON
 _HELD_OUT = {
     "better": "The new run is better, beyond noise.",
     "worse": "The new run is worse, beyond noise.",
@@ -25,19 +20,18 @@ TONES = {"same": "clean", "differs": "findings"}
 
 def verdict_sentence(comparison: RunComparison) -> str:
     if first := comparison.first:
-        return f"The runs part at step {first.step:,}, in {STAGE_NAMES[first.stage]}."
+        return f"The runs part {place(first)}."
     if comparison.method == "distributions":
-        return (
-            f"The runs' figures are {'alike' if comparison.verdict == 'same' else 'not alike'} on the whole."
-        )
+        alike = "alike" if comparison.verdict == "same" else "not alike"
+        return f"The runs' figures are {alike} on the whole."
     if comparison.steps is None:
         return "The runs share no step."
     agree = f"The runs agree from step {comparison.steps[0]:,} to step {comparison.steps[1]:,}"
     return f"{agree}." if comparison.verdict == "same" else f"{agree}, and end differently."
 
 
-def beyond_rounding_sentence(difference: Difference) -> str:
-    return f"Beyond rounding, they part at step {difference.step:,}, in {STAGE_NAMES[difference.stage]}."
+def place(difference: Difference) -> str:
+    return f"at step {difference.step:,}, in the {_STAGE_NAMES.get(difference.stage, difference.stage)}"
 
 
 def outcome_sentences(comparison: RunComparison) -> list[str]:
@@ -68,40 +62,32 @@ def setting_text(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float) else plain(str(value))
 
 
-def distribution_cells(one: Distribution) -> list[str]:
-    return [one.name, figure(one.old), figure(one.new), "differs" if one.differs else "alike"]
-
-
-def comparison_text(comparison: RunComparison, style: Style = PLAIN) -> str:
-    blocks = [
-        [f"{style.paint(comparison.verdict, TONES[comparison.verdict])}  {verdict_sentence(comparison)}"]
-    ]
-    if comparison.first:
-        blocks[0] += _details(comparison.first, style)
-    if later := comparison.beyond_rounding:
-        blocks.append([beyond_rounding_sentence(later), *_details(later, style)])
-    blocks.append(list(map(style.fill, outcome_sentences(comparison))))
+def tables(comparison: RunComparison) -> dict[str, list[list[str]]]:
+    """The rows of each, with its headings first."""
     settings = [
         [plain(one.name), setting_text(one.old), setting_text(one.new)] for one in comparison.settings
     ]
-    blocks.append(
-        _table(["Setting", "old", "new"], settings, style) if settings else ["No recorded setting differs."]
-    )
-    if comparison.distributions:
-        blocks.append(
-            _table(
-                ["Median", "old", "new", ""], list(map(distribution_cells, comparison.distributions)), style
-            )
-        )
+    medians = [
+        [one.name, figure(one.old), figure(one.new), "differs" if one.differs else "alike"]
+        for one in comparison.distributions
+    ]
+    found = {"settings": [["Setting", "old", "new"], *settings]} if settings else {}
+    return found | ({"distributions": [["Median", "old", "new", ""], *medians]} if medians else {})
+
+
+def comparison_text(comparison: RunComparison, style: Style = PLAIN) -> str:
+    verdict = style.paint(comparison.verdict, TONES[comparison.verdict])
+    blocks = [[f"{verdict}  {verdict_sentence(comparison)}", *_details(comparison.first, style)]]
+    if later := comparison.beyond_rounding:
+        blocks.append([f"Beyond rounding, they part {place(later)}.", *_details(later, style)])
+    blocks.append(list(map(style.fill, outcome_sentences(comparison))))
+    if not comparison.settings:
+        blocks.append(["No recorded setting differs."])
+    for headings, *rows in map(aligned, tables(comparison).values()):
+        blocks.append([style.paint(headings, "bold"), *rows])
     blocks.append([style.fill(plain(note)) for note in comparison.notes])
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _details(difference: Difference, style: Style) -> list[str]:
-    return [style.fill(plain(line), "  ") for line in difference.message.split("\n")]
-
-
-def _table(headings: list[str], rows: list[list[str]], style: Style) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (headings, *rows)]
-    return [style.paint(lines[0], "bold"), *lines[1:]]
+def _details(difference: Difference | None, style: Style) -> list[str]:
+    return [style.fill(plain(line), "  ") for line in difference.message.split("\n")] if difference else []

@@ -20,11 +20,14 @@ def rows_named(rows: Sequence[int]) -> str:
     return f"{'row' if len(rows) == 1 else 'rows'} {listed(rows)}"
 
 
+def contrasted(old: object, new: object) -> str:
+    return f"{new} in the new run and {old} in the old"
+
+
 def changed(old: float, new: float) -> str:
     """`3.2 in the new run and 3.1 in the old`, with the digits that it takes to tell them apart."""
     digits = next((count for count in range(4, 9) if f"{old:.{count}g}" != f"{new:.{count}g}"), 4)
-    shown = [f"{value:.{digits}g}".replace("nan", "NaN") for value in (new, old)]
-    return f"{shown[0]} in the new run and {shown[1]} in the old"
+    return contrasted(f"{old:.{digits}g}", f"{new:.{digits}g}").replace("nan", "NaN")
 
 
 def ratio(old: float, new: float) -> float | None:

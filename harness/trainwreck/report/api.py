@@ -72,19 +72,12 @@ class Opened:
 
 
 def open_runs(
-    path: str | PathLike[str],
-    *,
-    run: int | None,
-    all_jobs: bool,
-    options: LogOptions | None,
-    text: bool | None,
+    path: str | PathLike[str], run: int | None, all_jobs: bool, options: LogOptions | None, text: bool | None
 ) -> Opened:
     defaults, options = read_defaults().overridden(text=text), options or LogOptions()
-    runs = read_all(
-        path, options if options.loss or options.columns else replace(options, loss=defaults.loss)
-    )
-    chosen = choose_runs(runs, run, all_jobs)
-    return Opened(chosen.runs, chosen.earlier, defaults)
+    if not (options.loss or options.columns):
+        options = replace(options, loss=defaults.loss)
+    return Opened(*choose_runs(read_all(path, options), run, all_jobs), defaults)
 
 
 def diagnose(
@@ -103,7 +96,7 @@ def diagnose(
     `[tool.trainwreck]` in pyproject.toml gives the defaults. Raises InputError where `path` cannot be read.
     """
     ignore = known_detectors(ignore)  # a typing error is refused before the reading
-    opened = open_runs(path, run=run, all_jobs=all_jobs, options=options, text=text)
+    opened = open_runs(path, run, all_jobs, options, text)
     diagnosis = PrintableDiagnosis(**vars(opened.diagnose(ignore)))
     diagnosis._runs, diagnosis._path = opened.shown, _shown(path) if opened.defaults.text else None
     return diagnosis

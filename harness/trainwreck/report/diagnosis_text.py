@@ -4,8 +4,7 @@ from collections import Counter
 
 from trainwreck.analysis.diagnosis import Diagnosis, RunVerdict
 from trainwreck.analysis.jobs import earlier_sentence
-from trainwreck.detectors.judge import Finding
-from trainwreck.report.findings import finding_lines, finding_scope
+from trainwreck.report.findings import finding_text
 from trainwreck.report.style import PLAIN, Style
 from trainwreck.report.text import counted, plain
 from trainwreck.report.unchecked import check_counts, fold_unchecked
@@ -13,7 +12,10 @@ from trainwreck.report.unchecked import check_counts, fold_unchecked
 
 def diagnosis_text(diagnosis: Diagnosis, style: Style = PLAIN, *, counts: bool = True) -> str:
     several = len(diagnosis.runs) > 1
-    blocks = [_finding(finding, diagnosis, style) for finding in diagnosis.findings]
+    names = {run.run: _short_name(run) for run in diagnosis.runs if several}
+    blocks = [
+        finding_text(one, diagnosis.command, style, names.get(one.run, "")) for one in diagnosis.findings
+    ]
     if several:
         blocks.append("\n".join(_run_line(run, style) for run in diagnosis.runs))
     elif diagnosis.runs and (remarks := diagnosis.runs[0].remarks):
@@ -36,10 +38,8 @@ def verdict_sentence(diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == "undecided":
         return f"no detector had enough evidence in {extent}."
     tally = Counter(finding.severity for finding in diagnosis.findings)
-    found = [
-        counted(tally[severity], severity) for severity in ("error", "warning", "note") if tally[severity]
-    ]
     if diagnosis.verdict == "findings":
+        found = [counted(tally[kind], kind) for kind in ("error", "warning", "note") if tally[kind]]
         return f"{', '.join(found)} in {extent}."
     undecided = [run for run in runs if run.verdict == "undecided"]
     caveat = f" {_several(undecided)} had too little evidence." if undecided else ""
@@ -67,18 +67,6 @@ def run_extent(run: RunVerdict) -> str:
         return "a saved model"
     steps = counted(run.last_step, "step")
     return f"{steps} on {run.ranks} ranks" if run.ranks and run.ranks > 1 else steps
-
-
-def _finding(finding: Finding, diagnosis: Diagnosis, style: Style) -> str:
-    run = f", {_short_name(diagnosis.run(finding.run))}" if len(diagnosis.runs) > 1 else ""
-    scope = finding_scope(finding) + run
-    severity = style.paint(finding.severity, finding.severity)
-    heading = f"{severity}  {style.paint(finding.detector, 'bold')}  ({scope})"
-    lines = finding_lines(finding, diagnosis.command)
-    # A command that is wrapped cannot be pasted.
-    return "\n".join(
-        [heading, *(f"  {one}" if one.startswith("Next: ") else style.fill(one, "  ") for one in lines)]
-    )
 
 
 def _run_line(run: RunVerdict, style: Style) -> str:

@@ -1,17 +1,30 @@
-"""A finding as plain text. Watched processes import this, so it needs only the standard library."""
+"""A finding as text. Watched processes import this, so it needs only the standard library."""
 
 from typing import TYPE_CHECKING
 
 from trainwreck.analysis.next_step import next_step
+from trainwreck.report.style import PLAIN, Style
 from trainwreck.report.text import plain
 
 if TYPE_CHECKING:
     from trainwreck.detectors.judge import Finding
 
 
-def finding_text(finding: "Finding", command: str | None = None) -> str:
-    heading = f"{finding.severity}  {finding.detector}  ({finding_scope(finding)})"
-    return "\n".join([heading, *(f"  {line}" for line in finding_lines(finding, command))])
+def finding_text(finding: "Finding", command: str | None = None, style: Style = PLAIN, run: str = "") -> str:
+    """`run` names the finding's run, where there are several."""
+    scope = ", ".join(filter(None, [finding_scope(finding), run]))
+    severity, detector = (
+        style.paint(finding.severity, finding.severity),
+        style.paint(finding.detector, "bold"),
+    )
+    lines = [f"{severity}  {detector}  ({scope})"]
+    body = [*finding.message.split("\n"), *finding_pointers(finding)]
+    if finding.fix:
+        body += f"Fix: {finding.fix}".split("\n")
+    lines += [style.fill(plain(line), "  ") for line in body if line.strip()]
+    if following := next_step(finding, command):
+        lines.append(f"  Next: {plain(following)}")  # a command that is wrapped cannot be pasted
+    return "\n".join([*lines, style.fill(f"More: trainwreck explain {finding.detector}", "  ")])
 
 
 def finding_scope(finding: "Finding") -> str:
@@ -34,26 +47,10 @@ def finding_steps(finding: "Finding") -> list[int]:
     return sorted({int(finding.step), *map(int, others)})
 
 
-def finding_lines(finding: "Finding", command: str | None) -> list[str]:
-    """What stands under the heading: the message, the place, the fix and where to read more."""
-    lines = finding.message.split("\n")
-    lines += finding_pointers(finding)
-    if finding.fix:
-        lines += f"Fix: {finding.fix}".split("\n")
-    if following := next_step(finding, command):
-        lines.append(f"Next: {following}")
-    lines.append(f"More: trainwreck explain {finding.detector}")
-    return [plain(line) for line in lines if line.strip()]
-
-
 def finding_pointers(finding: "Finding") -> list[str]:
     """The line of the user's code and the argument to change, where they are known."""
-    at = finding.location
-    lines = (
-        [
-            f"{'Called at' if at.is_only_the_call else 'At'}: {at.file}:{at.line}{f': {at.text}' if at.text else ''}"
-        ]
-        if at
-        else []
-    )
+    lines = []
+    if at := finding.location:
+        code = f": {at.text}" if at.text else ""
+        lines.append(f"{'Called at' if at.is_only_the_call else 'At'}: {at.file}:{at.line}{code}")
     return lines + ([f"Setting: {finding.setting}"] if finding.setting else [])

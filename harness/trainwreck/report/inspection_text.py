@@ -1,11 +1,10 @@
 """A step's samples for the terminal."""
 
-import math
 from collections.abc import Sequence
 
-from trainwreck.analysis.costly_tokens import is_costly
 from trainwreck.analysis.inspection import Inspection
 from trainwreck.analysis.sources.attribution import Source
+from trainwreck.analysis.step_samples import is_costly
 from trainwreck.report.marked_tokens import legend, marked_lines
 from trainwreck.report.style import PLAIN, Style
 from trainwreck.report.text import counted, figure, plain
@@ -25,9 +24,8 @@ def inspection_text(inspection: Inspection, style: Style = PLAIN, *, top: int, f
     if len(samples) > top:
         share = sum(sample.share or 0 for sample in samples[top:])
         held = f", with {share:.0%} of the loss" if share > 0 else ""
-        blocks.append(
-            [f"{counted(len(samples) - top, 'more sample')}{held}. --top {len(samples)} shows all."]
-        )
+        more = counted(len(samples) - top, "more sample")
+        blocks.append([f"{more}{held}. --top {len(samples)} shows all."])
     return "\n\n".join("\n".join(block) for block in blocks)
 
 
@@ -35,10 +33,9 @@ def step_facts(inspection: Inspection) -> list[str]:
     """What to know about a step before reading its samples."""
     usual = inspection.usual_loss
     before = "" if usual is None else f", against a median of {figure(usual)} in the steps before"
-    ranks = len({sample.rank for sample in inspection.samples})
-    spread = f" on {ranks} ranks" if ranks > 1 else ""
-    facts = [f"Loss {figure(inspection.loss)}{before}. {counted(len(inspection.samples), 'sample')}{spread}."]
     heard = {sample.rank for sample in inspection.samples}
+    spread = f" on {len(heard)} ranks" if len(heard) > 1 else ""
+    facts = [f"Loss {figure(inspection.loss)}{before}. {counted(len(inspection.samples), 'sample')}{spread}."]
     bare = [rank for rank in inspection.missing_ranks if rank in heard]
     silent = [rank for rank in inspection.missing_ranks if rank not in heard]
     if inspection.damaged:
@@ -106,7 +103,7 @@ def _heading(inspection: Inspection, style: Style) -> list[str]:
 def _sample(inspection: Inspection, index: int, style: Style, full: bool) -> list[str]:
     sample = inspection.samples[index]
     title = f"{index + 1}. {sample_name(sample)}"
-    if sample.share is not None and math.isfinite(sample.share):
+    if sample.share is not None:
         title += f", {sample.share:.0%} of the step's loss"
     facts = sample_facts(sample)
     if inspection.sources is not None:
@@ -116,9 +113,8 @@ def _sample(inspection: Inspection, index: int, style: Style, full: bool) -> lis
     gutter = INDENT + style.paint("| ", "dim")
     if sample.tokens:
         width = (style.width or PIPE_WIDTH) - len(INDENT) - len("| ")
-        lines += [
-            gutter + line for line in marked_lines(sample.tokens, inspection.costly_above, width, style, full)
-        ]
+        marked = marked_lines(sample.tokens, inspection.costly_above, width, style, full)
+        lines += [gutter + line for line in marked]
     elif sample.text:
         lines.append(gutter + plain(sample.text))
     return lines

@@ -6,22 +6,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from trainwreck.analysis.diagnosis import Diagnosis, RunVerdict
-from trainwreck.analysis.tables.database import Database
+from trainwreck.analysis.diagnosis import Diagnosis, RunVerdict, numbered
+from trainwreck.analysis.settings import at_default, settings_of
 from trainwreck.report.diagnosis_text import diagnosis_text, run_name, verdict_sentence
 from trainwreck.report.show.summary import summarise, summary_text
 from trainwreck.report.style import Style
 from trainwreck.report.text import plain
 from trainwreck.report.unchecked import inapplicable
 from trainwreck.run.model import LabelledRun, Run
-from trainwreck.run.records.settings import Setup
 from trainwreck.run.redaction import HIDDEN, VERSION
 from trainwreck.run.saved.facts import SavedModel
 from trainwreck.version import __version__
 
 WIDTH = 100  # of a code block in a GitHub issue
 MOST_RUNS = 8
-_INTERNAL = ("first_checksum", "output_head", "step_unit")
 # A recording holds every argument, for `compare`. A maintainer asks for these, even at their defaults.
 _ASKED_FOR = re.compile(
     r"seed|device|precision|compiled|micro_batches|dropout|num_generations|max_completion_length|loss_type"
@@ -40,11 +38,9 @@ def diagnosis_markdown(diagnosis: Diagnosis, labelled: Sequence[LabelledRun]) ->
     ]
     runs = [one.run for one in labelled]
     if runs:
-        summary = summarise(Database(labelled, lambda: diagnosis))
-        blocks += [
-            "#### Summary",
-            fenced(summary_text({name: summary[name] for name in summary if name != "Findings"})),
-        ]
+        summary = summarise(numbered(labelled), diagnosis)
+        del summary["Findings"]
+        blocks += ["#### Summary", fenced(summary_text(summary))]
     pairs = list(zip(diagnosis.runs, runs, strict=False))
     shown = sorted(pairs, key=lambda pair: pair[0].verdict != "findings")[:MOST_RUNS]
     for title, values_of in (("Versions", _versions), ("Settings", _settings)):
@@ -71,29 +67,22 @@ def _folded_checks(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _section(verdict: RunVerdict, values: Mapping[str, Any], is_named: bool) -> str:
-    lines = [plain(f"{name}: {_spelled(value)}") for name, value in values.items()]
+    lines = [plain(f"{name}: {_spelled(value)}") for name, value in sorted(values.items())]
     return "\n".join([f"# {run_name(verdict)}", *lines] if is_named and lines else lines)
 
 
-def _setup(run: Run) -> dict[str, Any]:
-    return {name: value for event in run.events_of(Setup) for name, value in event.values.items()}
-
-
 def _versions(run: Run) -> dict[str, Any]:
-    return {name: value for name, value in sorted(_setup(run).items()) if VERSION.fullmatch(str(value))}
+    return {name: value for name, value in settings_of(run).items() if VERSION.fullmatch(str(value))}
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    changed = {name for event in run.events_of(Setup) for name, same in event.is_default.items() if not same}
-    values = {
-        name: value for name, value in _setup(run).items() if name in changed or _ASKED_FOR.fullmatch(name)
-    }
-    values |= _of_model(run.saved) if run.saved else run.settings
-    return {
-        name: value
-        for name, value in sorted(values.items())
-        if name not in _INTERNAL and value not in (None, [], {}, HIDDEN)
-    }
+    is_default = at_default(run)
+    values = _of_model(run.saved) if run.saved else {}
+    for name, value in settings_of(run).items():
+        if name in run.settings or is_default.get(name) is False or _ASKED_FOR.fullmatch(name):
+            values[name] = value
+    values.pop("step_unit", None)  # our own
+    return {name: value for name, value in values.items() if value not in (None, [], {}, HIDDEN)}
 
 
 def _of_model(model: SavedModel) -> dict[str, Any]:

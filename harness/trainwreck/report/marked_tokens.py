@@ -1,12 +1,11 @@
 """A sample's tokens for the terminal: in colour, or with a line of marks under each line of text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
 
 from rich.cells import cell_len
 
-from trainwreck.analysis.costly_tokens import is_costly
+from trainwreck.analysis.step_samples import is_costly
 from trainwreck.report.style import Style
 from trainwreck.report.text import counted, plain
 from trainwreck.run.samples import Token
@@ -14,14 +13,7 @@ from trainwreck.run.samples import Token
 MOST_LINES = 6
 _MARKS = {"masked": " ", "supervised": "-", "costly": "^"}
 
-
-@dataclass
-class _Line:
-    pieces: list[tuple[str, str]] = field(default_factory=list)  # a token's text and its role
-    width: int = 0
-
-    def count(self, role: str) -> int:
-        return sum(piece_role == role for _, piece_role in self.pieces)
+Line = list[tuple[str, str]]  # each token's text and role
 
 
 def legend(costly_above: float, style: Style) -> str:
@@ -43,43 +35,40 @@ def marked_lines(
         if is_shown:
             output += [text for line in stretch for text in _render(line, style)]
         else:
-            hidden = counted(sum(len(line.pieces) for line in stretch), "token")
-            costly = sum(line.count("costly") for line in stretch)
-            output.append(
-                style.paint(f"[... {hidden}, {costly:,} with a high loss; --full shows them ...]", "dim")
-            )
+            roles = [role for line in stretch for _, role in line]
+            hidden = f"{counted(len(roles), 'token')}, {roles.count('costly'):,} with a high loss"
+            output.append(style.paint(f"[... {hidden}; --full shows them ...]", "dim"))
     return output
 
 
-def _wrap(tokens: Sequence[Token], costly_above: float, width: int) -> list[_Line]:
-    lines = [_Line()]
+def _wrap(tokens: Sequence[Token], costly_above: float, width: int) -> list[Line]:
+    lines: list[Line] = [[]]
+    used = 0
     for token in tokens:
         text = plain(token.text)
         role = "costly" if is_costly(token, costly_above) else "supervised" if token.supervised else "masked"
-        cells = cell_len(text)
         # Near the margin, a new word starts a new line, so that most words stay whole.
         margin = width * 7 // 8 if text.startswith(" ") else width
-        if lines[-1].pieces and lines[-1].width + cells > margin:
-            lines.append(_Line())
-        lines[-1].pieces.append((text, role))
-        lines[-1].width += cells
+        if lines[-1] and used + cell_len(text) > margin:
+            lines.append([])
+            used = 0
+        lines[-1].append((text, role))
+        used += cell_len(text)
     return lines
 
 
-def _most_telling(lines: Sequence[_Line]) -> set[int]:
+def _most_telling(lines: Sequence[Line]) -> set[int]:
     """Both ends, where special tokens go wrong, and the costliest lines between them."""
     if len(lines) <= MOST_LINES + 1:
         return set(range(len(lines)))
-    inner = sorted(
-        range(1, len(lines) - 1), key=lambda n: (-lines[n].count("costly"), not lines[n].count("supervised"))
-    )
+    roles = [[role for _, role in line] for line in lines]
+    order = [(-own.count("costly"), "supervised" not in own) for own in roles]
+    inner = sorted(range(1, len(lines) - 1), key=order.__getitem__)
     return {0, len(lines) - 1, *inner[: MOST_LINES - 2]}
 
 
-def _render(line: _Line, style: Style) -> list[str]:
-    runs = [
-        (role, "".join(text for text, _ in run)) for role, run in groupby(line.pieces, key=lambda p: p[1])
-    ]
+def _render(line: Line, style: Style) -> list[str]:
+    runs = [(role, "".join(text for text, _ in run)) for role, run in groupby(line, key=lambda p: p[1])]
     if style.colour:
         return ["".join(_paint(text, role, style) for role, text in runs)]
     marks = "".join(_MARKS[role] * cell_len(text) for role, text in runs).rstrip()

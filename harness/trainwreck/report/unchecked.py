@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trainwreck.analysis.diagnosis import Diagnosis
 from trainwreck.detectors import DETECTORS
-from trainwreck.detectors.wording import sentence
+from trainwreck.detectors.wording import listed, sentence
 from trainwreck.report.text import counted, plain
 
 MOST_NAMES = 6
@@ -24,7 +24,7 @@ def fold_unchecked(diagnosis: Diagnosis) -> list[Gap]:
     """One entry for each reason, the recorder's own first, and one for all the causes that a log cannot show."""
     causes = {detector.name for detector in DETECTORS if detector.kind == "cause"}
     logs = {run.run for run in diagnosis.runs if run.source == "log"}
-    runs_of: dict[tuple[str, str], list[int | None]] = defaultdict(list)
+    runs_of: dict[tuple[str, str], list[int]] = defaultdict(list)
     beyond_logs = set()
     unseen = [entry for entry in diagnosis.not_checked if entry.applicable]
     for entry in sorted(unseen, key=lambda entry: not entry.detector.startswith(_RECORDER)):
@@ -32,11 +32,11 @@ def fold_unchecked(diagnosis: Diagnosis) -> list[Gap]:
             beyond_logs.add(entry.detector)
         else:
             reason = " ".join(filter(None, (sentence(entry.reason), entry.remedy)))
-            runs_of[entry.detector, reason].append(entry.run)
+            runs_of[entry.detector, reason].append(entry.run or 0)
 
     names_of: dict[tuple[str, str], list[str]] = defaultdict(list)
     for (name, reason), runs in runs_of.items():
-        where = "" if len(runs) >= len(diagnosis.runs) else f" ({_listed([f'run {run}' for run in runs])})"
+        where = "" if len(runs) >= len(diagnosis.runs) else f" ({listed('run', runs)})"
         names_of[where, reason].append(name)
     ignored = {entry.reason for entry in unseen if entry.is_ignored}  # these are named however many they are
     gaps = []
@@ -70,9 +70,3 @@ def check_counts(diagnosis: Diagnosis) -> str:
         return ""
     rest = f", and {absent} {'does' if absent == 1 else 'do'} not apply" if absent else ""
     return f"{counted(len(diagnosis.passed), 'check')} passed{rest}."
-
-
-def _listed(names: list[str]) -> str:
-    if len(names) <= MOST_NAMES + 1:
-        return ", ".join(names)
-    return f"{', '.join(names[:MOST_NAMES])} and {len(names) - MOST_NAMES} more"

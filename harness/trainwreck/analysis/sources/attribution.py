@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainwreck.analysis.costly_tokens import is_costly
 from trainwreck.analysis.sources.overlap import squeeze
 from trainwreck.analysis.sources.rows import read_rows
 from trainwreck.analysis.sources.search import Match, find_rows
+from trainwreck.analysis.step_samples import is_costly
 from trainwreck.run.samples import Sample, Token
 
 DRIFT = 16  # characters that tokens holding part of a character each may leave unaccounted for
@@ -34,14 +34,12 @@ def find_sources(samples: Sequence[Sample], path: Path, costly_above: float) -> 
 
 def _sources(sample: Sample, matches: Sequence[Match], costly_above: float) -> list[Source]:
     placed = list(zip(_offsets(sample), sample.tokens, strict=True))
-    sources = []
-    for match in matches:
-        tokens = [token for start, end in match.overlap.spans for at, token in placed if start <= at < end]
-        sources.append(_source(match, tokens, costly_above))
+    sources = [_source(match, placed, costly_above) for match in matches]
     return sorted(sources, key=lambda source: (-source.costly_tokens, -(source.loss or 0)))
 
 
-def _source(match: Match, tokens: Sequence[Token], costly_above: float) -> Source:
+def _source(match: Match, placed: Sequence[tuple[int, Token]], costly_above: float) -> Source:
+    tokens = [token for start, end in match.overlap.spans for at, token in placed if start <= at < end]
     losses = [token.loss for token in tokens if token.supervised and token.loss is not None]
     return Source(
         row=match.row,

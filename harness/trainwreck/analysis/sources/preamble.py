@@ -20,12 +20,8 @@ def is_comment(line: str) -> bool:
 
 
 def lines_above_json(head: Sequence[str]) -> int:
-    starts = (
-        at
-        for at, line in enumerate(head[:MOST_LINES])
-        if not is_comment(line) and _LOOKS_LIKE_JSON.match(line)
-    )
-    return next(starts, 0)
+    lines = enumerate(head[:MOST_LINES])
+    return next((at for at, line in lines if not is_comment(line) and _LOOKS_LIKE_JSON.match(line)), 0)
 
 
 def table_start(head: Sequence[str]) -> tuple[int, str]:
@@ -33,18 +29,14 @@ def table_start(head: Sequence[str]) -> tuple[int, str]:
     declared = _DECLARED.match(head[0])
     delimiters = declared[1] if declared else DELIMITERS
     lines = {at: line for at, line in enumerate(head[:MOST_LINES]) if line.strip() and (at or not declared)}
-    if found := [
-        (header, one) for one in delimiters if (header := _header(lines, one, _usual_width(head, one)))
-    ]:
+    headers = [(_header(lines, one, _usual_width(head, one)), one) for one in delimiters]
+    if found := [(header, one) for header, one in headers if header]:
         (_, at), delimiter = min(found)
         return at, delimiter
     # One column, or names that read like data.
     first = [at for at, line in lines.items() if not is_comment(line)][:3] or [0]
-    at = (
-        next((at for at in first if _BARE_NAME.fullmatch(head[at])), first[0])
-        if " " in head[first[0]]
-        else first[0]
-    )
+    names = [at for at in first if _BARE_NAME.fullmatch(head[at])]
+    at = names[0] if names and " " in head[first[0]] else first[0]
     return at, max(delimiters, key=head[at].count)
 
 

@@ -50,14 +50,7 @@ def _records(path: Path) -> Iterator[Record]:
         if "\0" in file.read(4):
             raise ValueError("it is not UTF-8 text. Save it as UTF-8 JSONL, JSON, CSV or text, or as Parquet")
         file.seek(0)
-        readers = {
-            ".jsonl": _json_lines,
-            ".ndjson": _json_lines,
-            ".json": _json,
-            ".csv": _table,
-            ".tsv": _table,
-        }
-        yield from readers.get(suffix, _lines)(file)
+        yield from _READERS.get(suffix, _lines)(file)
 
 
 def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
@@ -163,3 +156,6 @@ def _strings(content: Any) -> Iterator[str]:
     elif isinstance(content, dict | list):
         for item in content.values() if isinstance(content, dict) else content:
             yield from _strings(item)
+
+
+_READERS = {".jsonl": _json_lines, ".ndjson": _json_lines, ".json": _json, ".csv": _table, ".tsv": _table}

@@ -13,16 +13,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.analysis.sources.overlap import (
-    GRAM,
-    LONG_MATCH,
-    MOSTLY,
-    Overlap,
-    Span,
-    overlap,
-    probes,
-    squeeze,
-)
+from trainwreck.analysis.sources.overlap import GRAM, LONG_MATCH, MOSTLY, Overlap, overlap, probes, squeeze
 from trainwreck.analysis.sources.rows import Row
 
 COMMON = 20  # rows that share something before it counts as boilerplate
@@ -56,7 +47,7 @@ def find_rows(texts: Sequence[str], rows: Iterable[Row]) -> list[list[Match]]:
             elif len(candidates[number][found].twins) < COMMON:
                 candidates[number][found].twins.append(row.index)
     return [
-        _cover(list(matches.values()), index.boilerplate(sample))
+        _cover(list(matches.values()), index.distinctive(sample))
         for sample, matches in zip(samples, candidates, strict=True)
     ]
 
@@ -89,49 +80,44 @@ class _Index:
             nominated.update(number for number, sample in enumerate(self._samples) if longest in sample)
         return nominated
 
-    def boilerplate(self, sample: str) -> Mask:
-        starts = (at for at in range(len(sample)) if self._uses[sample[at : at + GRAM]] > COMMON)
-        return _mask([(at, at + GRAM) for at in starts], len(sample))
+    def distinctive(self, sample: str) -> Mask:
+        """The characters that are no boilerplate."""
+        mask = np.ones(len(sample), dtype=bool)
+        for at in range(len(sample)):
+            if self._uses[sample[at : at + GRAM]] > COMMON:
+                mask[at : at + GRAM] = False
+        return mask
 
     def _is_fresh(self, shared: str | tuple[str, ...]) -> bool:
         self._uses[shared] += 1
         return self._uses[shared] <= COMMON
 
 
-def _cover(candidates: Sequence[Match], boilerplate: Mask) -> list[Match]:
+def _cover(candidates: Sequence[Match], distinctive: Mask) -> list[Match]:
     """Picks the row that explains most of what is left, until none explains enough."""
-    masks = [(match, _mask(match.overlap.spans, len(boilerplate))) for match in candidates]
-    masks = [(match, mask) for match, mask in masks if _is_credible(match.overlap, mask, boilerplate)]
-    unexplained = np.ones(len(boilerplate), dtype=bool)
-    chosen = []
-    while masks:
-        gains = [(int(np.count_nonzero(mask & unexplained)), match, mask) for match, mask in masks]
-        gains = [
-            (gain, match, mask) for gain, match, mask in gains if gain >= min(GRAM, match.overlap.length)
-        ]
-        if not gains:
-            break
-        _, best, mask = max(gains, key=lambda item: (item[0], -item[1].overlap.row_length))
+    left = [match for match in candidates if _is_credible(match.overlap, distinctive)]
+    unexplained, chosen = np.ones_like(distinctive), []
+    while left:
+        best = max(left, key=lambda match: (_held(match.overlap, unexplained), -match.overlap.row_length))
         # Rows that differ only in what the sample lacks, such as an id or a part that was cut off.
         equals = [match for match in candidates if match.overlap.spans == best.overlap.spans]
         twins = sorted({row for match in equals for row in (match.row, *match.twins)} - {best.row})
         chosen.append(Match(best.row, best.line, best.overlap, twins[:COMMON]))
-        unexplained &= ~mask
-        masks = [(match, mask) for _, match, mask in gains if match is not best]
+        for start, end in best.overlap.spans:
+            unexplained[start:end] = False
+        left = [one for one in left if _held(one.overlap, unexplained) >= min(GRAM, one.overlap.length)]
     return chosen
 
 
-def _is_credible(found: Overlap, mask: Mask, boilerplate: Mask) -> bool:
-    distinctive = np.count_nonzero(mask & ~boilerplate)
-    return bool(
-        found.length >= max(SHORTEST_ROW, MOSTLY * min(found.row_length, len(mask)))
-        or distinctive >= max(SHORTEST_ROW, min(LONG_MATCH, LARGE_PART * len(mask)))
-        or (found.has_field and distinctive >= GRAM)
+def _is_credible(found: Overlap, distinctive: Mask) -> bool:
+    own, size = _held(found, distinctive), len(distinctive)
+    return (
+        found.length >= max(SHORTEST_ROW, MOSTLY * min(found.row_length, size))
+        or own >= max(SHORTEST_ROW, min(LONG_MATCH, LARGE_PART * size))
+        or (found.has_field and own >= GRAM)
     )
 
 
-def _mask(spans: Iterable[Span], length: int) -> Mask:
-    mask = np.zeros(length, dtype=bool)
-    for start, end in spans:
-        mask[start:end] = True
-    return mask
+def _held(found: Overlap, characters: Mask) -> int:
+    """How many of these characters of the sample the row holds."""
+    return sum(int(np.count_nonzero(characters[start:end])) for start, end in found.spans)

@@ -31,7 +31,7 @@ _JOINS_BY_NAME = re.compile(r"\b(using|natural)\b", re.IGNORECASE)  # the author
 class Answer:
     columns: list[str]
     rows: list[Row]
-    is_cut: bool = False  # there were more rows
+    is_cut: bool  # there were more rows
 
     def dicts(self) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
@@ -70,11 +70,9 @@ class Database:
                 most_bytes -= sum(len(value) for value in row if isinstance(value, str | bytes))
                 if most_bytes < 0:
                     break
-            answer = Answer(
-                _distinct([about[0] for about in cursor.description]), rows, bool(cursor.fetchone())
-            )
+            columns, is_cut = _distinct([about[0] for about in cursor.description]), bool(cursor.fetchone())
             cursor.close()
-        return answer
+        return Answer(columns, rows, is_cut)
 
     def _fill(self, name: str, wanted: set[str]) -> None:
         """Most of the time goes to handing values to SQLite, so the other columns stay NULL."""

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.analysis.tables.values import Row, column, number
+from trainwreck.analysis.tables.values import Row, column, scalar
 from trainwreck.run.format import MEASURED, UNKNOWN
 from trainwreck.run.measurements.evaluation import OtherBatch
 from trainwreck.run.model import Run
 from trainwreck.run.samples import DamagedBatch, SampleColumns
 
-TRAIN = "train"
+_NO_WORDS = [repeat(None)] * 3  # for `text`, `target` and `prediction`
 _CHUNK = 50_000  # samples at a time, to bound the memory
 
 
@@ -31,32 +31,21 @@ def sample_rows(run: Run, decoded: Collection[str]) -> Iterator[Row]:
         others = rank.samples[~np.isin(rank.samples["step"], list(kept[rank.rank]))]
         for start in range(0, len(others), _CHUNK):
             chunk = others[start : start + _CHUNK]
-            yield from zip(
-                *_columns(chunk, chunk["step"].tolist(), rank.rank), *[repeat(None)] * 3, strict=False
-            )
+            yield from zip(*_columns(chunk, chunk["step"].tolist(), rank.rank), *_NO_WORDS, strict=False)
     for other in run.events_of(OtherBatch):
         rows, losses = (chain(known, repeat(None)) for known in (other.rows, other.losses))
         for ids, targets, row, loss in zip(other.inputs, other.targets, rows, losses, strict=False):
             texts = [run.batches.decode(tokens) if tokens and decoded else None for tokens in (ids, targets)]
             if targets and not other.targets_are_text:
                 texts[1] = " ".join(map(str, targets))
-            yield (
-                other.phase,
-                other.step,
-                other.rank,
-                row,
-                len(ids),
-                len(targets) or None,
-                number(loss),
-                *texts,
-                None,
-            )
+            place = other.phase, other.step, other.rank, row
+            yield *place, len(ids), len(targets) or None, scalar(loss), *texts, None
 
 
 def _columns(figures: NDArray[np.void], steps: Any, rank: int) -> list[Any]:
     measured = (figures["flags"] & MEASURED > 0) & (figures["supervised"] != 0)
     return [
-        repeat(TRAIN),
+        repeat("train"),
         steps,
         repeat(rank),
         column(figures["row"], figures["row"] != UNKNOWN),
@@ -68,20 +57,17 @@ def _columns(figures: NDArray[np.void], steps: Any, rank: int) -> list[Any]:
 
 def _words(batch: SampleColumns) -> list[Any]:
     """A classifier's target is its label, and a regression's its value."""
-    answers = batch.answers
-    targets, predictions = (
-        next((map(_whole, answers[name]) for name in names if name in answers), None)
-        for names in (("label", "target"), ("prediction", "output"))
-    )
+    targets = batch.answers.get("label", batch.answers.get("target"))
+    predictions = batch.answers.get("prediction", batch.answers.get("output"))
     return [
         batch.texts or repeat(None),
-        targets or batch.targets or repeat(None),
-        predictions or repeat(None),
+        map(_whole, targets) if targets else batch.targets or repeat(None),
+        map(_whole, predictions) if predictions else repeat(None),
     ]
 
 
 def _whole(value: float) -> Any:
-    return int(value) if float(value).is_integer() and abs(value) < 2**53 else number(value)
+    return int(value) if float(value).is_integer() and abs(value) < 2**53 else scalar(value)
 
 
 def token_rows(run: Run) -> Iterator[Row]:
@@ -90,4 +76,4 @@ def token_rows(run: Run) -> Iterator[Row]:
             for index, sample in enumerate(run.batches.samples(step)):
                 for position, token in enumerate(sample.tokens):
                     place = step, sample.rank, sample.row, index, position
-                    yield *place, token.id, token.text, token.supervised, number(token.loss)
+                    yield *place, token.id, token.text, token.supervised, scalar(token.loss)

@@ -1,14 +1,13 @@
 """The rows of `tensors`, from the few values that a recording keeps of each."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trainwreck.analysis.tables.values import Row, number
-from trainwreck.run import format
+from trainwreck.analysis.tables.values import Fields
 from trainwreck.run.derive.updates import floats
 from trainwreck.run.measurements.fingerprints import SAMPLED_VALUES, StartingWeights, TensorPrints
 from trainwreck.run.model import Run
@@ -16,57 +15,44 @@ from trainwreck.run.records.state import State
 from trainwreck.run.redaction import HIDDEN
 
 
-def tensor_rows(run: Run) -> Iterator[Row]:
+def tensor_rows(run: Run) -> Iterator[Fields]:
     for saved in run.saved.tensors if run.saved else ():
-        yield "save", None, saved.name, *_described(saved.shape, saved.dtype), None, None, None, None
+        yield _described(saved) | {"phase": "save"}
     start = {name: one for event in run.events_of(StartingWeights) for name, one in event.tensors.items()}
     for name, one in start.items():
-        yield "start", 0, name, *_described(one.shape, one.dtype), one.trainable, _rms(one.values), None, None
+        yield _described(one) | {"phase": "start", "step": 0, "name": name, "rms": _rms(one.values)}
     first: dict[str, Any] = {}
     for event in run.events_of(TensorPrints):
         if event.before == HIDDEN:
             continue
-        before, after = (
-            format.unpack(text, "<f4").reshape(-1, SAMPLED_VALUES) for text in (event.before, event.after)
-        )
+        before, after = (floats(text).reshape(-1, SAMPLED_VALUES) for text in (event.before, event.after))
         for name, norm, old, new in zip(event.names, event.norms, before, after, strict=False):
-            known = start.get(name)
-            described = _described(known.shape, known.dtype) if known else (None,) * 3
-            with np.errstate(invalid="ignore", over="ignore"):
-                moved = _rms(new - first.setdefault(name, old))
-            yield "step", event.step, name, *described, True, _rms(new), number(norm), moved
-    yield from _others(run.events_of(State))
+            row = _described(start[name]) if name in start else {}
+            row |= {"phase": "step", "step": event.step, "name": name, "trainable": True, "grad_norm": norm}
+            yield row | {"rms": _rms(new), "moved": _rms(new, first.setdefault(name, old))}
+    yield from _others(run)
 
 
-def _others(states: Sequence[State]) -> Iterator[Row]:
+def _others(run: Run) -> Iterator[Fields]:
     """Frozen parameters and buffers at a step, and whatever an evaluation used."""
     first: dict[str, Any] = {}
-    for state in states:
+    for state in run.events_of(State):
         for one in state.tensors:
             if one.values in (None, HIDDEN):
                 continue
-            values = floats(one.values)[:SAMPLED_VALUES]
-            with np.errstate(invalid="ignore", over="ignore"):
-                moved = _rms(values - first.setdefault(one.name, values))
-            if state.moment == "evaluation" or (state.moment == "step" and one.role != "trainable"):
-                phase = "eval" if state.moment == "evaluation" else "step"
-                described = _described(one.shape, one.dtype)
-                yield (
-                    phase,
-                    state.step,
-                    one.name,
-                    *described,
-                    one.role == "trainable",
-                    _rms(values),
-                    None,
-                    moved,
-                )
+            values, trainable = floats(one.values)[:SAMPLED_VALUES], one.role == "trainable"
+            start = first.setdefault(one.name, values)
+            if state.moment == "evaluation" or (state.moment == "step" and not trainable):
+                row = _described(one) | {"phase": "step" if state.moment == "step" else "eval"}
+                row |= {"step": state.step, "trainable": trainable}
+                yield row | {"rms": _rms(values), "moved": _rms(values, start)}
 
 
-def _described(shape: Any, dtype: str) -> tuple[str, int, str]:
-    return str(list(shape)), math.prod(shape), dtype
+def _described(tensor: Any) -> Fields:
+    return vars(tensor) | {"size": math.prod(tensor.shape)}
 
 
-def _rms(values: ArrayLike) -> Any:
-    sample = np.asarray(values, np.float64)
-    return number(float(np.sqrt(np.mean(sample**2)))) if sample.size else None
+def _rms(values: ArrayLike, start: ArrayLike = 0.0) -> float | None:
+    with np.errstate(invalid="ignore", over="ignore"):
+        changes = np.subtract(values, start, dtype=np.float64)
+        return float(np.sqrt(np.mean(changes**2))) if changes.size else None

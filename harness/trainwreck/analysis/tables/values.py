@@ -1,5 +1,6 @@
-"""How figures go into SQLite, which would store a NaN as NULL and so hide it."""
+"""How values go into SQLite, which would store a NaN as NULL and so hide it."""
 
+import json
 import math
 import sqlite3
 from functools import partial
@@ -8,12 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trainwreck.analysis.strict_json import strict
+
 Row = tuple[Any, ...]
+Fields = dict[str, Any]  # a row by the names of its columns, without those that are NULL
 NAN = "NaN"  # as text, it sorts above every number
 
 
-def number(value: float | None) -> float | str | None:
-    return NAN if value is not None and math.isnan(value) else value
+def scalar(value: Any) -> Any:
+    """Anything with parts is JSON, which SQLite's own functions take apart."""
+    if isinstance(value, float):
+        return NAN if math.isnan(value) else value
+    if isinstance(value, int):
+        return value if -(2**63) <= value < 2**63 else str(value)
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    return None if value is None else json.dumps(strict(value))
 
 
 def column(values: NDArray[Any], known: NDArray[np.bool_] | None = None) -> NDArray[np.object_]:
@@ -51,6 +62,6 @@ class _Sum:
         if not self._count:
             return 0.0 if self._name == "total" else None
         total = self._total + sum(float(kind) for kind, count in self._non_finite.items() if count)
-        return number(total / self._count if self._name == "avg" else total)
+        return scalar(total / self._count if self._name == "avg" else total)
 
     finalize = value

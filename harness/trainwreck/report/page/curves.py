@@ -1,6 +1,6 @@
 """A run's curves for the page, thinned so that every spike, dip and NaN still shows."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,22 +13,24 @@ LOGGED_TOLERANCE = 0.02
 MOST_COLUMNS = 400
 MOST_LAYERS = 256
 
+Charts = Mapping[str, Mapping[str, Series]]  # the lines by their names, under each chart's title
 
-def chart_data(run: Run, points: int, keep: Collection[int]) -> list[dict[str, Any]]:
-    """`points` is the allowance of the whole run. The steps in `keep` survive the thinning."""
-    charts: dict[str, dict[str, Series]] = {
-        "Loss": {
-            "loss": run.curve("loss"),
-            "eval loss": run.curve("eval_loss"),
-            "logged loss": run.logged["loss"] if logged_loss_differs(run) else EMPTY,
-        },
+
+def run_charts(run: Run) -> Charts:
+    logged = run.logged["loss"] if logged_loss_differs(run) else EMPTY
+    return {
+        "Loss": {"loss": run.curve("loss"), "eval loss": run.curve("eval_loss"), "logged loss": logged},
         "Gradient norm": {"gradient norm": run.curve("grad_norm")},
         "Learning rate": {"learning rate": run.curve("learning_rate")},
     }
+
+
+def chart_data(charts: Charts, points: int, keep: Collection[int]) -> list[dict[str, Any]]:
+    """`points` is the allowance of all the charts. The steps in `keep` survive the thinning."""
     drawn = {title: {name: line for name, line in lines.items() if line} for title, lines in charts.items()}
     each = points // max(1, sum(map(len, drawn.values())))
     return [
-        {"title": title, "lines": [line_data(name, series, each, keep) for name, series in lines.items()]}
+        {"title": title, "lines": [_line(name, series, each, keep) for name, series in lines.items()]}
         for title, lines in drawn.items()
         if lines
     ]
@@ -85,14 +87,10 @@ def layer_data(gradients: LayerGradients | None, cells: int) -> dict[str, Any] |
     }
 
 
-def line_data(name: str, series: Series, points: int, keep: Collection[int]) -> dict[str, Any]:
+def _line(name: str, series: Series, points: int, keep: Collection[int]) -> dict[str, Any]:
     thinned = thin(series, points, keep)
-    return {
-        "name": name,
-        "steps": thinned.steps.tolist(),
-        "values": _rounded(thinned.values, digits=4),
-        "measured": len(series),
-    }
+    values = _rounded(thinned.values, digits=4)
+    return {"name": name, "steps": thinned.steps.tolist(), "values": values, "measured": len(series)}
 
 
 def _starts(length: int, most: int) -> Ints:

@@ -1,13 +1,12 @@
 """The samples that the page carries: those of the most suspect steps, while its bytes last."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from trainwreck.analysis.costly_tokens import is_costly
 from trainwreck.analysis.inspection import inspect_step
+from trainwreck.analysis.step_samples import is_costly
 from trainwreck.analysis.strict_json import strict
 from trainwreck.analysis.suspect_steps import suspicions
 from trainwreck.detectors.judge import Finding
@@ -102,7 +101,7 @@ def _sample(sample: Sample, costly_above: float) -> dict[str, Any]:
         )
     return {
         "name": sample_name(sample),
-        "share": round(sample.share, 4) if sample.share is not None and math.isfinite(sample.share) else None,
+        "share": sample.share and round(sample.share, 4),
         "facts": facts,
         "text": None if tokens or sample.text is None else plain(sample.text[:MOST_CHARACTERS]),
         "tokens": [plain(token.text) for token in tokens],

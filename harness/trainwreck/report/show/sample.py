@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 
-from trainwreck.report.show.views import cell
+from trainwreck.report.table import cell
 from trainwreck.report.text import figure
 from trainwreck.run.model import Run
 from trainwreck.run.records.batch import Batch
@@ -26,7 +26,7 @@ def sample_lines(run: Run) -> Iterator[str]:
         for given in batch.inputs:
             if given.mean is not None and given.std is not None:
                 yield (
-                    f"{cell(given.name, 40)} in the first batch: shape {given.shape}, "
+                    f"Input {cell(given.name, 40)} in the first batch: shape {given.shape}, "
                     f"mean {figure(given.mean)}, standard deviation {figure(given.std)}"
                 )
 
@@ -55,6 +55,5 @@ def _tags(batch: Batch) -> Iterator[str]:
         labels = tokens.labels.read()
         counts = Counter(labels[labels != IGNORED].tolist())
         if "causal" not in batch.traits and counts and max(counts) < MOST_TAGS:
-            yield "Labels in the first batch: " + ", ".join(
-                f"{n:,} of class {tag}" for tag, n in counts.most_common()
-            )
+            tags = ", ".join(f"{count:,} of class {tag}" for tag, count in counts.most_common())
+            yield f"Labels in the first batch: {tags}"

@@ -2,20 +2,22 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from trainwreck.analysis.settings import settings_of
+from trainwreck.analysis.diagnosis import Diagnosis
+from trainwreck.analysis.settings import at_default, settings_of
 from trainwreck.analysis.tables.database import Database
 from trainwreck.report.diagnosis_text import run_extent, run_name, verdict_sentence
 from trainwreck.report.show.sample import sample_lines
-from trainwreck.report.show.views import cell
+from trainwreck.report.table import aligned, cell
 from trainwreck.report.text import counted, figure
 from trainwreck.run.measurements.context import LibraryWarning
 from trainwreck.run.measurements.dataset import DatasetCounts
-from trainwreck.run.model import Run, Series
+from trainwreck.run.model import LabelledRun, Run, Series
+from trainwreck.run.records.batch import Batch
 from trainwreck.run.records.data import Data
 from trainwreck.run.redaction import HIDDEN
 
@@ -37,54 +39,37 @@ _OF_NO_CONSEQUENCE = re.compile(
 )
 
 
-def summarise(database: Database) -> Summary:
+def summarise(runs: Mapping[int, LabelledRun], diagnosis: Diagnosis) -> Summary:
     """Of the run with the first finding, or else of the last."""
-    diagnosis = database.diagnosis()
-    verdict = [f"{diagnosis.verdict}: {verdict_sentence(diagnosis)}"]
-    if not database.runs:
-        return {"Findings": verdict}
-    number = next((one.run for one in diagnosis.findings if one.is_alarm), diagnosis.runs[-1].run)
-    labelled = database.runs[number]
-    run, settings = labelled.run, settings_of(labelled.run)
-
-    def rows(sql: str) -> list[Any]:
-        return database.query(sql, [number]).rows
-
-    about = cell(f"{run_name(diagnosis.run(number))}, {run_extent(diagnosis.run(number))}")
-    others = [f"One of {len(diagnosis.runs)} runs: --run N shows another."] * (len(diagnosis.runs) > 1)
-    others += [
-        f"The loss of run {other}: {_course(loss)}"
-        for other in list(database.runs)[-MOST_NAMES - 1 :]
-        if other != number and len(loss := database.runs[other].run.curve("loss"))
-    ]
     findings = [
         f"{one.severity} {one.detector}: {cell(one.message.partition(chr(10))[0], 220)}"
         for one in diagnosis.findings[:MOST_FINDINGS]
     ]
-    summary = {
-        "Run": [about, *others],
-        "Model": list(_model(settings, rows)),
-        "Data": [*_stages(run), *_data(settings, rows), *_counted_rows(run)],
-        "Settings": list(_settings(settings, rows)),
-        "Curves": [
-            f"{cell(name, 40)}: {_course(curve)}" for name, curve in _curves(run).items() if len(curve)
-        ],
-        "Sample": list(sample_lines(run)),
-        "Weights": list(_weights(run, rows)),
-        "Warnings": list(_warnings(run)),
-        "Findings": [*findings, *verdict],
-        "Not seen": list(_not_seen(run, settings, database)),
+    findings.append(f"{diagnosis.verdict}: {verdict_sentence(diagnosis)}")
+    if not runs:
+        return {"Findings": findings}
+    number = next((one.run for one in diagnosis.findings if one.is_alarm), diagnosis.runs[-1].run)
+    run, tables = runs[number].run, Database([runs[number]], lambda: diagnosis)
+    settings = settings_of(run)
+    sections = {
+        "Run": _which_run(runs, number, diagnosis),
+        "Model": _model(settings, tables),
+        "Data": [*_stages(run), *_data(settings, tables), *_counted_rows(run)],
+        "Settings": _settings(settings, at_default(run)),
+        "Curves": _curves(run),
+        "Sample": sample_lines(run),
+        "Weights": _weights(settings, tables),
+        "Warnings": _warnings(run),
+        "Findings": findings,
+        "Not seen": _not_seen(run, settings, [one.run for one in runs.values()]),
     }
+    summary = {heading: list(lines) for heading, lines in sections.items()}
     return _within_limit({heading: lines for heading, lines in summary.items() if lines})
 
 
 def summary_text(summary: Summary) -> str:
-    width = max(map(len, summary), default=0) + 2
-    return "\n".join(
-        f"{'' if index else heading:<{width}}{line}"
-        for heading, lines in summary.items()
-        for index, line in enumerate(lines)
-    )
+    rows = [("" if at else heading, line) for heading in summary for at, line in enumerate(summary[heading])]
+    return "\n".join(aligned(rows))
 
 
 def _within_limit(summary: Summary) -> Summary:
@@ -96,18 +81,30 @@ def _within_limit(summary: Summary) -> Summary:
     return summary
 
 
-def _curves(run: Run) -> dict[str, Series]:
+def _which_run(runs: Mapping[int, LabelledRun], number: int, diagnosis: Diagnosis) -> Iterator[str]:
+    yield cell(f"{run_name(diagnosis.run(number))}, {run_extent(diagnosis.run(number))}")
+    if len(runs) > 1:
+        yield f"One of {len(runs)} runs: --run N shows another."
+    for other in list(runs)[-MOST_NAMES - 1 :]:
+        if other != number and (loss := runs[other].run.curve("loss")):
+            yield f"The loss of run {other}: {_course(loss)}"
+
+
+def _curves(run: Run) -> list[str]:
     logged = run.logged if run.ranks else run.curves
     metrics = [name for name in logged if name.startswith("eval_") and not _NO_SCORE.search(name)]
-    return {name: run.curve(name) for name in _CURVES} | {name: logged[name] for name in metrics[:MOST_NAMES]}
+    curves = {name: run.curve(name) for name in _CURVES} | {
+        name: logged[name] for name in metrics[:MOST_NAMES]
+    }
+    return [f"{cell(name, 40)}: {_course(curve)}" for name, curve in curves.items() if curve]
 
 
-def _model(settings: dict[str, Any], rows: Any) -> Iterator[str]:
+def _model(settings: dict[str, Any], tables: Database) -> Iterator[str]:
     if name := settings.get("model.name"):
         yield cell(name)
-    sizes = rows(
-        "SELECT sum(size), dtype FROM tensors WHERE run = ? AND phase IN ('start', 'save') GROUP BY dtype"
-    )
+    sizes = tables.query(
+        "SELECT sum(size), dtype FROM tensors WHERE phase IN ('start', 'save') GROUP BY dtype"
+    ).rows
     if sizes and not settings.get("sharded"):
         total = settings.get("model.parameters") or sum(size for size, _ in sizes)
         dtypes = [dtype for _, dtype in sizes]
@@ -117,19 +114,17 @@ def _model(settings: dict[str, Any], rows: Any) -> Iterator[str]:
         yield cell(", ".join(known), 200)
 
 
-def _data(settings: dict[str, Any], rows: Any) -> Iterator[str]:
-    train = "FROM samples WHERE run = ? AND phase = 'train'"
-    ((count, distinct, mean, longest, supervised, most_labels, unlabelled, targets),) = rows(
-        "SELECT count(*), count(DISTINCT row), avg(length), max(length), 1.0 * sum(supervised) / sum(length), "
-        f"max(supervised), sum(supervised = 0), count(target) {train}"
-    )
+def _data(settings: dict[str, Any], tables: Database) -> Iterator[str]:
     if size := settings.get("data.rows"):
         yield f"The training set has {counted(size, 'row')}."
-    if not count:
-        return
-    yield f"{counted(count, 'sample')} recorded" + (
-        f", from {counted(distinct, 'row')}." if distinct else "."
-    )
+    train = "FROM samples WHERE phase = 'train'"
+    ((count, distinct, mean, longest, supervised, most_labels, unlabelled, targets),) = tables.query(
+        "SELECT count(*), count(DISTINCT row), avg(length), max(length), 1.0 * sum(supervised) / sum(length), "
+        f"max(supervised), sum(supervised = 0), count(target) {train}"
+    ).rows
+    if count:
+        rows = f", from {counted(distinct, 'row')}{' before packing' * bool(settings.get('packing'))}"
+        yield f"{counted(count, 'sample')} recorded{rows if distinct else ''}."
     if longest:
         share = f" {supervised:.0%} of the tokens are labels." if most_labels not in (None, 1) else ""
         yield f"Length: {mean:.0f} tokens on average, and {longest:,} at most.{share}"
@@ -137,29 +132,26 @@ def _data(settings: dict[str, Any], rows: Any) -> Iterator[str]:
         yield f"{counted(unlabelled, 'sample')} without any label."
     # By rows where they are known, since every epoch repeats every target.
     unit, noun = ("DISTINCT row", "rows") if distinct else ("*", "samples")
-    ((among,),) = rows(f"SELECT count({unit}) {train} AND target IS NOT NULL") if targets else [(0,)]
+    counting = f"count({unit}) {train} AND target IS NOT NULL"
     commonest = (
-        f"SELECT target, count({unit}) AS n {train} AND target IS NOT NULL GROUP BY target ORDER BY n DESC"
+        f"SELECT target, (SELECT {counting}), {counting} GROUP BY 1 HAVING count({unit}) ORDER BY 3 DESC"
     )
-    for target, times in rows(f"{commonest} LIMIT 1") if among else ():
+    for target, among, times in tables.query(commonest, limit=1).rows if targets else ():
         repeated = f"The commonest target is in {times:,} of {among:,} {noun}: {cell(target, 160)}"
         yield repeated if times > 1 else f"No target is in two of the {among:,} {noun} whose text was kept."
 
 
-def _stages(run: Run) -> Iterator[str]:
+def _stages(run: Run) -> list[str]:
     """Only those that lost or changed something."""
-    stages = [one for one in run.events_of(Data) if one.file and one.rank == run.ranks[0].rank]
-    changes = [
-        f"{one.name} at {one.file}:{one.line} turned {counted(one.rows_in, 'row')} into {one.rows_out:,}"
-        if one.rows_in != one.rows_out
-        else f"{one.name} at {one.file}:{one.line} cut {one.details['rows_cut']:,} of {counted(one.rows_in, 'row')}"
-        for one in stages
-        if one.rows_in
-        and one.rows_out is not None
-        and (one.rows_in != one.rows_out or one.details.get("rows_cut"))
-    ]
-    if changes:
-        yield cell("; ".join(changes[:MOST_NAMES]) + ".", 300)
+    changes = []
+    for one in run.events_of(Data):
+        if one.file and one.rank == run.ranks[0].rank and one.rows_in and one.rows_out is not None:
+            stage, rows = f"{one.name} at {one.file}:{one.line}", counted(one.rows_in, "row")
+            if one.rows_in != one.rows_out:
+                changes.append(f"{stage} turned {rows} into {one.rows_out:,}")
+            elif cut := one.details.get("rows_cut"):
+                changes.append(f"{stage} cut {cut:,} of {rows}")
+    return [cell("; ".join(changes[:MOST_NAMES]) + ".", 300)] if changes else []
 
 
 def _counted_rows(run: Run) -> Iterator[str]:
@@ -177,16 +169,14 @@ def _counted_rows(run: Run) -> Iterator[str]:
             yield f"{counts.repeated_batches:,} of {counts.batches:,} batches repeat one that came shortly before."
 
 
-def _settings(settings: dict[str, Any], rows: Any) -> Iterator[str]:
-    every = rows("SELECT name, value, is_default FROM settings WHERE run = ?")
-    if has_arguments := any(is_default is not None and "." not in name for name, _, is_default in every):
-        every = [one for one in every if one[2] is not None]
+def _settings(settings: dict[str, Any], is_default: dict[str, bool]) -> Iterator[str]:
+    has_arguments = any("." not in name for name in is_default)
     shown = [
-        f"{name}={cell(settings[name], 60) or None}"
-        for name, _, is_default in every
-        if (is_default == 0 or (not has_arguments and _USUALLY_SET.fullmatch(name)))
+        f"{name}={cell(value, 60) or None}"
+        for name, value in sorted(settings.items())
+        if (is_default.get(name) is False or (not has_arguments and _USUALLY_SET.fullmatch(name)))
         and not _OF_NO_CONSEQUENCE.fullmatch(name)
-        and (settings[name] or not name.endswith("_checkpointing"))  # the model may have it on all the same
+        and (value or not name.endswith("_checkpointing"))  # the model may have it on all the same
     ]
     if shown:
         yield cell("Not the defaults: " * has_arguments + ", ".join(shown), 900)
@@ -195,6 +185,8 @@ def _settings(settings: dict[str, Any], rows: Any) -> Iterator[str]:
 def _course(curve: Series) -> str:
     """The first value, then the mean of each part, and what stands out."""
     first, rest = curve.values[0], curve.values[1:]
+    if len(rest) and math.isfinite(first) and (rest == first).all():
+        return f"{figure(first)} throughout"
     with np.errstate(invalid="ignore", over="ignore"):
         means = [part.mean() for part in np.array_split(rest, CURVE_PARTS) if len(part)]
     text = " -> ".join(figure(float(value)) for value in (first, *means))
@@ -213,24 +205,23 @@ def _warnings(run: Run) -> Iterator[str]:
     yield from (cell(warning, 160) for warning in readable[:MOST_NAMES])
 
 
-def _not_seen(run: Run, settings: dict[str, Any], database: Database) -> Iterator[str]:
+def _not_seen(run: Run, settings: dict[str, Any], runs: list[Run]) -> Iterator[str]:
     """What a recording of the training cannot show, however clean it is."""
     if not run.ranks or not run.last_step:
         return
-    has_eval_loss = any(len(one.run.curve("eval_loss")) for one in database.runs.values())
-    if not has_eval_loss and not database.query("SELECT 1 FROM batches WHERE phase != 'train'", limit=1).rows:
+    phases = {batch.phase for one in runs for batch in one.events_of(Batch)}
+    if phases <= {"train"} and not any(one.curve("eval_loss") for one in runs):
         yield "Whether the model is any good: no evaluation and no call of generate was recorded."
     if "config.num_hidden_layers" in settings or "generation_config.eos_token_id" in settings:
         yield "Whether the libraries mishandle this architecture: trainwreck pairs --model NAME_OR_FOLDER"
 
 
-def _weights(run: Run, rows: Any) -> Iterator[str]:
-    if trainable := run.settings.get("trainable"):
+def _weights(settings: dict[str, Any], tables: Database) -> Iterator[str]:
+    if trainable := settings.get("trainable"):
         yield cell("Trainable: " + ", ".join(f"{count:,} in {dtype}" for dtype, count in trainable.items()))
-    moved = rows(
-        "SELECT name, max(moved), max(step) FROM tensors WHERE run = ? AND phase = 'step' AND trainable "
-        "GROUP BY name"
-    )
+    moved = tables.query(
+        "SELECT name, max(moved), max(step) FROM tensors WHERE phase = 'step' AND trainable GROUP BY name"
+    ).rows
     if not moved:
         return
     last = max(step for *_, step in moved)

@@ -7,7 +7,7 @@ from typing import Any
 from trainwreck.analysis.jobs import earlier_sentence
 from trainwreck.analysis.tables.database import Database
 from trainwreck.analysis.tables.schema import TABLES
-from trainwreck.report.api import open_runs
+from trainwreck.report.api import Opened, open_runs
 from trainwreck.report.show.summary import summarise, summary_text
 from trainwreck.run.logs import LogOptions
 
@@ -19,8 +19,8 @@ class Tables:
 
     names = tuple(TABLES)
 
-    def __init__(self, database: Database, earlier_runs: int) -> None:
-        self.database, self.earlier_runs = database, earlier_runs
+    def __init__(self, opened: Opened) -> None:
+        self.database, self.earlier_runs = Database(opened.shown, opened.diagnose), opened.earlier
 
     def sql(self, query: str, values: Sequence[Any] = ()) -> Rows:
         """The rows of a SELECT, whose `?` stand for `values`. Raises InputError for a faulty query."""
@@ -45,9 +45,8 @@ class Tables:
 
     def __repr__(self) -> str:
         """The summary, since a console shows the repr of a value."""
-        return "\n".join(
-            filter(None, [summary_text(summarise(self.database)), earlier_sentence(self.earlier_runs)])
-        )
+        summary = summarise(self.database.runs, self.database.diagnosis())
+        return "\n".join(filter(None, [summary_text(summary), earlier_sentence(self.earlier_runs)]))
 
 
 def load(
@@ -59,8 +58,7 @@ def load(
     text: bool | None = None,
 ) -> Tables:
     """The tables of a recording, a log or a saved model. The arguments are those of `trainwreck.diagnose`."""
-    opened = open_runs(path, run=run, all_jobs=all_jobs, options=options, text=text)
-    return Tables(Database(opened.shown, opened.diagnose), opened.earlier)
+    return Tables(open_runs(path, run, all_jobs, options, text))
 
 
 def _is_nan(column: str, cell: Any) -> bool:

@@ -1,20 +1,12 @@
 """The views, each a query that a user could have written, and how an answer is printed."""
 
-import io
-from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from trainwreck.analysis.tables.database import Answer
-from trainwreck.report.text import plain
+from trainwreck.report.table import aligned, cell
 
 CURVE_POINTS = 20
-LONGEST_CELL = 120
 LONGEST_DETAIL = 60  # longer ones are packed tensors, for the detectors
-_UNLIMITED_WIDTH = 2000
 
 VIEWS = {
     "data": """
@@ -54,19 +46,5 @@ VIEWS = {
 def answer_text(answer: Answer) -> str:
     if not answer.rows:
         return "No rows."
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in answer.columns:
-        table.add_column(Text(cell(name)), no_wrap=True)
-    for row in answer.rows:
-        table.add_row(*(Text(cell(value)) for value in row))
-    printed = io.StringIO()
-    Console(file=printed, width=_UNLIMITED_WIDTH, color_system=None).print(table)
-    return "\n".join(line.rstrip() for line in printed.getvalue().splitlines())
-
-
-def cell(value: Any, longest: int = LONGEST_CELL) -> str:
-    """Long text keeps both ends, where special tokens go wrong."""
-    text = "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
-    if len(text) > longest:
-        text = f"{text[: longest // 2]} [...] {text[-longest // 2 :]}"
-    return plain(text)
+    lines = aligned([list(map(cell, row)) for row in (answer.columns, *answer.rows)])
+    return "\n".join([lines[0], "─" * max(map(cell_len, lines)), *lines[1:]])

@@ -259,3 +259,10 @@ def test_each_kind_of_record_has_a_table(tmp_path):
     assert tables.sql("SELECT 1 FROM graph WHERE operation LIKE 'NllLoss%'")
     assert {one["phase"] for one in tables.batches} == {"train", "eval"}
     assert {one["phase"] for one in tables.tensors} == {"start", "step", "eval"}
+
+
+def test_a_name_that_is_no_unicode_and_a_constant_curve_are_shown(tmp_path):
+    history = [{"step": step, "loss": 3 / step, "learning_rate": 0.01, "\ud800": 1} for step in range(1, 21)]
+    (log := tmp_path / "state.json").write_text(json.dumps({"log_history": history}))
+    assert {"name": r"\ud800"} in ask(log, "SELECT DISTINCT name FROM metrics")
+    assert "learning_rate: 0.0100 throughout" in run_command("show", log).out
