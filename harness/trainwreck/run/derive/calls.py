@@ -18,9 +18,8 @@ Details = Mapping[str, Any]
 class Calls:
     def __init__(self) -> None:
         self._backward: list[Details] = []
-        self._clips: list[
-            tuple[bool, float]
-        ] = []  # whether each came after a backward pass, and the norm that it met
+        self._clips = 0
+        self._met: list[float] = []  # the norm that each clipping met, of those after a backward pass
         self._last_step: Call | None = None
         self._steps = 0
 
@@ -33,7 +32,8 @@ class Calls:
         elif call.name == "backward":
             self._backward.append(details)
         elif call.name == "clip_grad_norm_" and float(details.get("max_norm", math.inf)) < ONLY_MEASURES:
-            self._clips.append((bool(self._backward), float(details["norm"])))
+            self._clips += 1
+            self._met += [float(details["norm"])] if self._backward else []
         elif call.name == "step":
             self._steps += 1
             if self._steps <= FIRST_STEPS:
@@ -41,26 +41,22 @@ class Calls:
             if details["has_optimizer"]:
                 yield from self._gradient(details)
                 yield from self._pace(call)
-            self._backward, self._clips, self._last_step = [], [], call
+            self._backward, self._clips, self._met, self._last_step = [], 0, [], call
 
     def _gradient(self, step: Details) -> Iterator[Event]:
         if step["norm"] is None:
             return
-        norm, scale, in_time = (
-            float(step["norm"]),
-            step["scale"],
-            [met for is_in_time, met in self._clips if is_in_time],
-        )
+        norm, scale = float(step["norm"]), step["scale"]
         given = None if step["given_norm"] is None else float(step["given_norm"])  # with any loss scale in it
         if self._steps == 1 and scale is not None:
-            largest = None if step["by_the_scaler"] or given is None else max([given, *in_time])
+            largest = None if step["by_the_scaler"] or given is None else max([given, *self._met])
             yield Unscaling(scale=scale, by_the_scaler=step["by_the_scaler"], norm=norm, given_norm=largest)
         applied = given / scale if given is not None and step["by_the_scaler"] and scale else None
         if 0 < norm < math.inf and (self._clips or applied is not None):
             yield Clipping(
-                calls=len(self._clips),
-                in_time=len(in_time),
-                with_gradients=sum(met != 0 for met in in_time),
+                calls=self._clips,
+                in_time=len(self._met),
+                with_gradients=sum(met != 0 for met in self._met),
                 optimizers=step["optimizers"],
                 norm=norm,
                 scale=None if applied is None else scale,
@@ -75,11 +71,7 @@ class Calls:
         first_kept = max(zeroed, default=0) if step["norm"] else 0
         used = {one["batch"] for one in passes[first_kept:] if one["batch"]}
         # A loop does well to throw away a loss that is not finite.
-        ran = {
-            one["batch"]
-            for one, loss in zip(passes, losses, strict=True)
-            if one["batch"] and math.isfinite(loss)
-        }
+        ran = {one["batch"] for one in passes if one["batch"] and math.isfinite(float(one["loss"]))}
         if used and len(passes) >= step["passes"]:
             yield BatchesUsed(used=len(used), discarded=len(ran - used))
 
@@ -87,12 +79,8 @@ class Calls:
         if self._last_step is None or self._last_step.step != call.step - 1:
             return
         now, before = call.details, self._last_step.details
-        is_the_same = now["scheduler"] == before.get("scheduler") and None not in (
-            now["position"],
-            before["position"],
-        )
-        as_given: dict[str, Any] = {
-            name: now[name] for name in ("peak_rate", "position", "warmup", "length", "argument")
-        }
+        as_given = {name: now[name] for name in ("peak_rate", "position", "warmup", "length", "argument")}
+        has_counts = None not in (now["position"], before["position"])
+        is_the_same = has_counts and now["scheduler"] == before.get("scheduler")
         advance = now["position"] - before["position"] if is_the_same else None
         yield SchedulerPace(advance=advance, passes=before["passes"], **as_given)

@@ -21,13 +21,10 @@ def scrambled_into(logits: Tensor) -> list[int] | None:
         return None
     classes, spacing = given[1], math.prod(given[2:])
     for tensor in _in_the_same_order(logits):
-        axis = _class_axis(tensor)
-        if (
-            axis is not None
-            and tensor.shape[axis] == classes
-            and math.prod(tensor.shape[axis:][1:]) not in (spacing, classes)
-        ):
-            return given
+        if (axis := _class_axis(tensor)) is not None:
+            size, *after = tensor.shape[axis:]
+            if size == classes and math.prod(after) not in (spacing, classes):
+                return given
     return None
 
 
@@ -46,10 +43,8 @@ def _in_the_same_order(logits: Tensor) -> Iterator[Tensor]:
     """Back from a tensor, up to the first operation that may have moved its values."""
     for tensor in (logits, *logits.first_inputs()):
         yield tensor
-        adds_a_bias = tensor.name == "AddBackward0" and any(
-            one and one.node.is_parameter for one in tensor.inputs[1:]
-        )
-        if not (_KEEPS_THE_ORDER.match(tensor.name) or adds_a_bias):
+        is_biased = any(one and one.node.is_parameter for one in tensor.inputs[1:])
+        if not (_KEEPS_THE_ORDER.match(tensor.name) or (tensor.name == "AddBackward0" and is_biased)):
             return
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from trainwreck.run.derive import generation, loss
+from trainwreck.run.derive import loss
 from trainwreck.run.derive.calls import Calls
 from trainwreck.run.derive.evaluation import Evaluations
 from trainwreck.run.derive.states import States
@@ -18,6 +18,8 @@ from trainwreck.run.records.graph import Graph
 from trainwreck.run.records.settings import Setup
 from trainwreck.run.records.state import State
 
+_OF_A_MAP = ("function", "columns", "batches", "share_of_bytes")
+
 
 class Deriver:
     """Remembers of earlier records only what later ones are compared with."""
@@ -25,7 +27,6 @@ class Deriver:
     def __init__(self) -> None:
         self._states, self._calls, self._training = States(), Calls(), TrainingBatches()
         self._evaluations = Evaluations(self._training)
-        self._kinds_of_generation: set[object] = set()
 
     def take(self, record: Event, settings: Mapping[str, Any]) -> Iterable[Event]:
         match record:
@@ -40,18 +41,11 @@ class Deriver:
             case Batch(phase="eval"):
                 return self._evaluations.take(record)
             case Batch():
-                return [
-                    *self._evaluations.take_tokens(record),
-                    *generation.if_new(record, self._kinds_of_generation),
-                ]
-            case Data(name="map", rows_in=int(given), rows_out=int(kept), details={"batches": _, **rest}) if (
-                kept < given
-            ):
-                counts = {name: rest[name] for name in ("function", "columns", "share_of_bytes")}
-                found = BatchedMap(
-                    batches=record.details["batches"], rows_given=given, rows_kept=kept, **counts
-                )
-                return [ShrinkingMaps(maps=[found])]
+                return self._evaluations.take_generated(record)
+            case Data(name="map", rows_in=int(given), rows_out=int(kept), details={"batches": _}):
+                counts = {name: record.details[name] for name in _OF_A_MAP}
+                found = BatchedMap(rows_given=given, rows_kept=kept, **counts)
+                return [ShrinkingMaps(maps=[found])] if kept < given else []
             case Setup(values={"metric_for_best_model": str(metric), "greater_is_better": greater}):
                 return [CheckpointChoice(metric=metric, greater_is_better=bool(greater))]
         return ()

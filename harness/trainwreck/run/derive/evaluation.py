@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from trainwreck.run import format
-from trainwreck.run.derive.generation import replies_of
+from trainwreck.run.derive.generation import generation_of, gist_of, replies_of
 from trainwreck.run.derive.training import TrainingBatches, moments_of, sampled_input
 from trainwreck.run.measurements.evaluation import (
     Evaluation,
@@ -20,7 +20,7 @@ from trainwreck.run.measurements.evaluation import (
     PromptFormat,
 )
 from trainwreck.run.records.base import Event
-from trainwreck.run.records.batch import TRAINING_SET, Batch, Input, RowHistory, Tokens
+from trainwreck.run.records.batch import TRAINING_SET, Batch, Input, RowHistory, SpecialTokens, Tokens
 from trainwreck.run.tokens import IGNORED
 
 ROUTINE_GAP = 2  # steps. Calls that come again sooner are a part of training, as a teacher's are
@@ -29,45 +29,53 @@ PLAIN_END_TOKENS = 4
 MIN_TEXTS = 16
 MIN_PROMPT_TOKENS = 3  # a shorter prompt asks for any text at all
 Ids = list[int]
+Source = Literal["generate", "evaluation"]
+Part = Literal["start", "end", "added"]
 
 
 class Evaluations:
     def __init__(self, training: TrainingBatches) -> None:
         self._training = training
-        self._previous: Batch | None = None
-        self._formats: set[tuple[str, bool]] = set()
+        self._previous: tuple[int, int | None] | None = None  # the step and the digest of the call before
+        self._gists: set[object] = set()  # of the formats and the generations that have been reported
 
     def take(self, batch: Batch) -> Iterator[Event]:
         gap = batch.details.get("steps_since_last")
         is_routine = gap is not None and gap <= ROUTINE_GAP
         if batch.history:
             yield self._evaluation(batch, batch.history, is_routine)
-            self._previous = batch
-        if (
-            batch.source > TRAINING_SET
-            and None not in (batch.loss, batch.digest)
-            and not batch.details.get("reloaded")
-        ):
+            self._previous = batch.step, batch.digest
+        reloaded = bool(batch.details.get("reloaded"))
+        if batch.source > TRAINING_SET and None not in (batch.loss, batch.digest) and not reloaded:
             yield HeldOutLoss(batch=batch.digest or 0, loss=batch.loss or 0.0)
         if batch.answers is not None and (accuracy := batch.details.get("training_accuracy")) is not None:
-            source = 2 * batch.source + bool(batch.details.get("reloaded"))
+            source = 2 * batch.source + reloaded
             yield EvaluationAnswers(source=source, counts=batch.answers, training_accuracy=accuracy)
-        if not is_routine:
-            yield from self.take_tokens(batch)
+        if batch.tokens and not is_routine:
+            yield from self._take_tokens("evaluation", batch, batch.tokens)
+
+    def take_generated(self, batch: Batch) -> Iterator[Event]:
+        if tokens := batch.tokens:
+            yield from self._take_tokens("generate", batch, tokens)
+            if tokens.generated and (replies := tokens.generated.read()).size:
+                found = generation_of(batch, tokens, replies)
+                yield from self._if_new(gist_of(found), found)
+
+    def _if_new(self, gist: object, found: Event) -> Iterator[Event]:
+        if gist not in self._gists:
+            self._gists.add(gist)
+            yield found
 
     def _evaluation(self, batch: Batch, history: RowHistory, is_routine: bool) -> Evaluation:
-        times, previous, largest = history.times_trained, self._previous, sampled_input(batch)
-        held = history.distinct_trained + max(
-            batch.shape[0] - len(times), 0
-        )  # a row without a mark may be any
+        times, largest = history.times_trained, sampled_input(batch)
+        # A row without a mark may be any.
+        held = history.distinct_trained + max(batch.shape[0] - len(times), 0)
         often = 2 * history.remembered_rows / max(history.known_rows, 1)
         return Evaluation(
             routine=is_routine,
             source=batch.source,
             active_layers=int(batch.details.get("active_layers") or 0),
-            repeats=bool(
-                previous and batch.digest and (previous.step, previous.digest) == (batch.step, batch.digest)
-            ),
+            repeats=bool(batch.digest) and self._previous == (batch.step, batch.digest),
             rows=len(times),
             trained_rows=sum(map(bool, times)),
             oversampled_rows=sum(count > often for count in times),
@@ -81,63 +89,33 @@ class Evaluations:
             folds_unseen=history.folds_unseen,
         )
 
-    def _added_format(
-        self, source: Literal["generate", "evaluation"], prompts: list[Ids], tokens: Tokens
-    ) -> PromptFormat | None:
-        """Every prompt opens with a special token that training never had, as a chat template makes it do."""
-        roles = tokens.special
-        unmet = (
-            set(roles.reserved)
-            - self._training.special_ids
-            - {roles.bos, roles.eos, roles.pad, roles.unknown, roles.mask}
-        )
-        openings = {token for prompt in prompts for token in prompt[prompt[:1] == [roles.bos] :][:1]}
-        if self._training.sampled_texts < MIN_TEXTS or len(openings) != 1 or not openings <= unmet:
-            return None
-        return PromptFormat(
-            source=source,
-            prompts=len(prompts),
-            lacking=len(prompts),
-            part="added",
-            frame_tokens=1,
-            frame=None,
-            frame_ids=[] if tokens.made_up else list(openings),
-            lacks_special=False,
-            prompted=tokens.prompted,
-        )
-
-    def take_tokens(self, batch: Batch) -> Iterator[Event]:
-        if (tokens := batch.tokens) is None or batch.details.get("other_vocabulary"):
+    def _take_tokens(self, source: Source, batch: Batch, tokens: Tokens) -> Iterator[Event]:
+        if batch.details.get("other_vocabulary"):
             return
-        ids = tokens.input_ids.read()
+        ids, reloaded = tokens.input_ids.read(), bool(batch.details.get("reloaded"))
         texts = [ids[sequence, start:end].tolist() for sequence, start, end in tokens.documents]
-        source: Literal["generate", "evaluation"] = "generate" if batch.phase == "generate" else "evaluation"
         if tokens.special.unknown is not None:
             unknown = sum(text.count(tokens.special.unknown) for text in texts)
-            yield LaterTokens(
-                reloaded=bool(batch.details.get("reloaded")),
-                source=source,
-                tokens=sum(map(len, texts)),
-                unknown=unknown,
-            )
-        if (found := self._added_format(source, texts, tokens) or _format(source, texts, tokens)) and (
-            gist := (source, found.lacking == found.prompts)
-        ) not in self._formats:
-            self._formats.add(gist)
-            yield found
+            yield LaterTokens(source=source, reloaded=reloaded, tokens=sum(map(len, texts)), unknown=unknown)
+        if found := _format(source, texts, tokens, self._new_opening(texts, tokens.special)):
+            yield from self._if_new((source, found.lacking == found.prompts), found)
         if not tokens.made_up and ids.size:
             figures = format.unpack(batch.samples or "", format.SAMPLE)[: len(texts)]
             yield OtherBatch(
-                phase="generate" if batch.phase == "generate" else "eval",
+                phase="generate" if source == "generate" else "eval",
                 inputs=texts,
-                targets=replies_of(batch, tokens) if tokens.generated else _labels(tokens),
-                losses=[
-                    float(one["loss"]) if one["flags"] & format.MEASURED and one["supervised"] else None
-                    for one in figures
-                ],
+                targets=replies_of(tokens, tokens.generated.read()) if tokens.generated else _labels(tokens),
+                losses=list(map(_measured_loss, figures)),
                 targets_are_text=bool(tokens.generated or {"causal", "encoder_decoder"} & set(batch.traits)),
                 rows=(batch.rows or [])[: len(texts)],
             )
+
+    def _new_opening(self, prompts: list[Ids], roles: SpecialTokens) -> Ids:
+        """A special token that training never had, and that opens every prompt, as a chat template makes it do."""
+        usual = {roles.bos, roles.eos, roles.pad, roles.unknown, roles.mask, *self._training.special_ids}
+        openings = {token for prompt in prompts for token in prompt[prompt[:1] == [roles.bos] :][:1]}
+        is_new = len(openings) == 1 and openings <= set(roles.reserved) - usual
+        return list(openings) if is_new and self._training.sampled_texts >= MIN_TEXTS else []
 
 
 def _nearest(given: Input | None, trained: list[Input]) -> Moments | None:
@@ -153,38 +131,37 @@ def _nearest(given: Input | None, trained: list[Input]) -> Moments | None:
     return min([pooled, *singly], key=distance)
 
 
+def _measured_loss(sample: np.void) -> float | None:
+    return float(sample["loss"]) if sample["flags"] & format.MEASURED and sample["supervised"] else None
+
+
 def _labels(tokens: Tokens) -> list[Ids]:
     """The target tokens of each document."""
     labels = tokens.labels.read() if tokens.labels else np.zeros(0)
     if labels.ndim != 2:
         return [[] for _ in tokens.documents]
-    rows = (
-        labels[row] if tokens.labels_are_apart else labels[row, start:end]
-        for row, start, end in tokens.documents
-    )
+    apart = tokens.labels_are_apart
+    rows = (labels[row] if apart else labels[row, start:end] for row, start, end in tokens.documents)
     return [row[row != IGNORED].tolist() for row in rows]
 
 
-def _format(
-    source: Literal["generate", "evaluation"], prompts: list[Ids], tokens: Tokens
-) -> PromptFormat | None:
-    """None where the training texts have nothing in common."""
+def _format(source: Source, prompts: list[Ids], tokens: Tokens, opening: Ids) -> PromptFormat | None:
+    """None where the training texts have nothing in common, and the prompts have no new `opening`."""
     roles = tokens.special
     special = set(roles.reserved) - ({roles.pad} - {roles.bos, roles.eos})
-    common: dict[Literal["start", "end"], Ids] = {
-        "start": tokens.common_start or [],
-        "end": _cue(tokens.common_end or [], special),
-    }
-    common = {part: ids for part, ids in common.items() if len(ids) > 1 or special.intersection(ids)}
-    prompts = [prompt for prompt in prompts if len(prompt) >= MIN_PROMPT_TOKENS]
-    if not common or not prompts:
+    frames: dict[Part, Ids] = {"added": opening}
+    if not opening:
+        frames = {"start": tokens.common_start or [], "end": _cue(tokens.common_end or [], special)}
+        frames = {part: ids for part, ids in frames.items() if len(ids) > 1 or special.intersection(ids)}
+        prompts = [prompt for prompt in prompts if len(prompt) >= MIN_PROMPT_TOKENS]
+    if not frames or not prompts:
         return None
     lacks = [
-        next((part for part, ids in common.items() if _lacks(prompt, ids, part, special)), None)
+        next((part for part, ids in frames.items() if opening or _lacks(prompt, ids, part, special)), None)
         for prompt in prompts
     ]
-    part = next(filter(None, lacks), next(iter(common)))
-    ids, prompt = common[part], prompts[lacks.index(part) if part in lacks else 0]
+    part = next(filter(None, lacks), next(iter(frames)))
+    ids, prompt = frames[part], prompts[lacks.index(part) if part in lacks else 0]
     return PromptFormat(
         source=source,
         prompts=len(prompts),
@@ -193,7 +170,7 @@ def _format(
         frame_tokens=len(ids),
         frame=None,
         frame_ids=[] if tokens.made_up else ids,
-        lacks_special=bool(special.intersection(ids) - set(prompt)),
+        lacks_special=not opening and bool(special.intersection(ids) - set(prompt)),
         prompted=tokens.prompted,
     )
 

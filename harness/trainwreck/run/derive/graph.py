@@ -41,9 +41,8 @@ class Tensor:
         """Itself and all that it is computed from, nearest first, leaving out those at which `stop` holds."""
         found = [] if stop(self) else [self]
         for tensor in found:
-            found += [
-                one for one in dict.fromkeys(tensor.inputs) if one and one not in found and not stop(one)
-            ]
+            unmet = (one for one in dict.fromkeys(tensor.inputs) if one and one not in found)
+            found += [one for one in unmet if not stop(one)]
         return found
 
     def source(self) -> "Tensor | None":

@@ -22,6 +22,8 @@ from trainwreck.run.records.graph import NO_REDUCTION, Graph
 
 LAST_STEP_OF_OPERANDS = 9
 NEGLIGIBLE = 1e-5  # of the largest gradient that any term sends
+_OF_CTC = ("rows", "impossible", "blank", "blank_targets")
+_OF_FP16 = ("target_weight", "imbalance", "magnitude")
 _PAIRWISE = ("MseLoss", "SmoothL1Loss", "HuberLoss")
 _BOUNDED = re.compile("(Relu|Sigmoid|Tanh|Softmax|Softplus)Backward")
 _SINGULAR = re.compile("(Sqrt|Rsqrt|Log|Log2|Log10|Log1P|Acos|Asin|Atanh|Reciprocal|Exp|Pow)Backward0")
@@ -87,9 +89,8 @@ def _singular(loss: Tensor) -> list[str]:
 def _broadcast(tensor: Tensor) -> dict[str, Any]:
     operands = [one for one in tensor.inputs if one]
     # A loss over all pairs of predictions has a gradient on both sides, and a mask may happen to be square.
-    is_masked = tensor.made_by("MulBackward0") and (tensor.attribute("factor_size") or math.inf) >= math.prod(
-        tensor.shape
-    )
+    factor_size = tensor.attribute("factor_size") or math.inf
+    is_masked = tensor.made_by("MulBackward0") and factor_size >= math.prod(tensor.shape)
     meets_a_constant = len(operands) == 1 and tensor.made_by("Sub", "Mul") and not is_masked
     if not operands or not (meets_a_constant or tensor.made_by(*_PAIRWISE)):
         return {}
@@ -105,12 +106,10 @@ def _broadcast(tensor: Tensor) -> dict[str, Any]:
 
 def _classes(logits: Tensor) -> dict[str, Any]:
     shape = logits.shape
-    over_samples = (
-        logits.made_by("LogSoftmax") and len(shape) == 2 and (logits.attribute("dim") or 0) % 2 == 0
-    )
+    over_samples = logits.made_by("LogSoftmax") and (logits.attribute("dim") or 0) % 2 == 0
     return {
         "classes": shape[1],
-        "softmax_over_samples": over_samples and shape[0] != shape[1],
+        "softmax_over_samples": over_samples and len(shape) == 2 and shape[0] != shape[1],
         "scrambled": scrambled_into(logits),
         "class_axis_unseen": is_in_doubt(logits),
     }
@@ -124,11 +123,8 @@ def _is_a_softmax_of_one(tensor: Tensor | None) -> bool:
 
 def _targets(tensor: Tensor) -> dict[str, Any]:
     if tensor.made_by("CtcLoss"):
-        return {
-            f"ctc_{name}": int(value)
-            for name, value in (tensor.node.attributes or {}).items()
-            if name in _OF_CTC
-        }
+        counts = {name: tensor.attribute(name) for name in _OF_CTC}
+        return {f"ctc_{name}": int(count) for name, count in counts.items() if count is not None}
     # With no reduction, the script may mask the losses itself.
     if not (deciles := tensor.node.targets) or tensor.attribute("reduction") == NO_REDUCTION:
         return {}
@@ -138,22 +134,15 @@ def _targets(tensor: Tensor) -> dict[str, Any]:
     return {"regression": Regression(deciles=deciles, activation=bounded[1].lower() if bounded else None)}
 
 
-_OF_CTC = ("rows", "impossible", "blank", "blank_targets")
-
-
 def _rounding(softmaxes: list[Tensor]) -> Iterator[Event]:
     half = next((one for one in softmaxes if one.attribute("in_fp16")), None)
     if half is None:
         yield from [WideGradient()] if softmaxes else ()
         return
-    weight, imbalance, magnitude = (
-        half.attribute(name) or 0.0 for name in ("target_weight", "imbalance", "magnitude")
-    )
+    weight, imbalance, magnitude = (half.attribute(name) or 0.0 for name in _OF_FP16)
     if 0 < magnitude < math.inf and 0 < weight < math.inf:
-        classes = half.shape[int(half.attribute("dim") or 0)]
-        yield HalfGradient(
-            classes=classes, target_weight=weight, lost=2 * imbalance / (magnitude + imbalance)
-        )
+        classes, lost = half.shape[int(half.attribute("dim") or 0)], 2 * imbalance / (magnitude + imbalance)
+        yield HalfGradient(classes=classes, target_weight=weight, lost=lost)
 
 
 def _terms(loss: Tensor, partly_frozen: bool) -> LossTerms:
@@ -181,7 +170,6 @@ def _idle_terms(scalars: list[Tensor]) -> Iterator[IdleTerm]:
         if values and is_whole and has_a_weight and max(values) < NEGLIGIBLE * largest < math.inf:
             names = [one.name for one in term if not one.node.is_parameter]
             operations = [name.partition("Backward")[0] for name in names[:NAMES_KEPT]]
-            is_smooth = all(map(_SMOOTH.match, names)) and any(
-                one.made_by("Mse", "Pow", "LogSoftmax") for one in term
-            )
+            is_a_distance = any(one.made_by("Mse", "Pow", "LogSoftmax") for one in term)
+            is_smooth = is_a_distance and all(map(_SMOOTH.match, names))
             yield IdleTerm(operations=operations, saturates=not is_smooth)

@@ -17,6 +17,7 @@ from trainwreck.run.measurements.fingerprints import (
 )
 from trainwreck.run.measurements.model import AdapterCalls, Declarations, Mode, MovedBuffers, Ties
 from trainwreck.run.measurements.update import GradientReach
+from trainwreck.run.model import Floats
 from trainwreck.run.records.base import NAMES_KEPT, Event
 from trainwreck.run.records.state import State, TensorState
 
@@ -28,14 +29,14 @@ _REACH = {"with-gradients": "detached", "no_grad": "no_grad", "checkpoint": "che
 
 class States:
     def __init__(self) -> None:
-        self._start: dict[str, TensorState] = {}
+        self._start: dict[str, str | None] = {}  # the values of each tensor
         self._first: State | None = None
         self._previous: State | None = None
         self._reach_is_known = False
 
     def take(self, state: State) -> Iterator[Event]:
         if state.moment == "start":
-            self._start = {tensor.name: tensor for tensor in state.tensors}
+            self._start = {tensor.name: tensor.values for tensor in state.tensors}
             yield from _at_the_start(state)
         elif state.moment == "evaluation":
             yield from self._evaluated(state)
@@ -75,26 +76,19 @@ class States:
                 sampled=len(buffers), moved=len(moved), names=moved[:NAMES_KEPT], is_shared=is_shared
             )
 
-    def _has_moved(self, name: str, values: str | None) -> bool | None:
-        start = self._start[name].values if name in self._start else None
-        if start is None or values is None:
-            return None
-        return not np.array_equal(floats(start)[:SAMPLED_VALUES], floats(values)[:SAMPLED_VALUES])
+    def _has_moved(self, name: str, values: str | None) -> bool:
+        start = self._start.get(name)
+        return start is not None and values is not None and not np.array_equal(_few(start), _few(values))
 
     def _share_of_the_way(self, tensor: TensorState) -> float:
         """From the start, which was sampled after the first forward pass, to the trained model's values."""
-        start, trained, now = (
-            floats(one)[:SAMPLED_VALUES]
-            for one in (self._start[tensor.name].values, tensor.trained, tensor.values)
-        )
+        start, trained, now = map(_few, (self._start[tensor.name], tensor.trained, tensor.values))
         return float((now - start) @ (trained - start) / np.square(trained - start).sum())
 
     def _evaluated(self, state: State) -> Iterator[Event]:
         """Each tensor counts alike, whatever its scale."""
-        known = [one for one in state.tensors if one.name in self._start and self._start[one.name].values]
-        rows = [
-            (self._start[one.name].values, one.trained, one.values) for one in known if one.role != "buffer"
-        ]
+        known = [one for one in state.tensors if self._start.get(one.name)]
+        rows = [(self._start[one.name], one.trained, one.values) for one in known if one.role != "buffer"]
         if not rows:
             yield from self._moved_buffers(state, is_shared=True)
         if not rows or len({len(one or "") for row in rows for one in row}) > 1:
@@ -116,6 +110,10 @@ class States:
                 is_a_copy=state.is_a_copy,
                 stale_buffers=stale[:NAMES_KEPT] if len(stale) == len(buffers) else [],
             )
+
+
+def _few(packed: str | None) -> Floats:
+    return floats(packed)[:SAMPLED_VALUES]
 
 
 def _owner(name: str) -> str:
@@ -147,7 +145,7 @@ def _prints(state: State) -> Iterator[Event]:
     tensors = [one for one in state.tensors if one.role == "trainable" and one.updated]
 
     def packed(name: str) -> str:
-        rows = [floats(getattr(one, name))[:SAMPLED_VALUES] for one in tensors]
+        rows = [_few(getattr(one, name)) for one in tensors]
         return format.pack(np.array([row if len(row) else np.zeros(SAMPLED_VALUES) for row in rows], "<f4"))
 
     if tensors:
@@ -185,19 +183,13 @@ def _declarations(state: State) -> Declarations:
     for owner in (one for one in owners if one.tags):
         # A class may keep an argument of this name, and act on it itself.
         own = [one for one in parameters if _within(one.name, owner.name)]
-        if all(one.role == "trainable" for one in own) and any(
-            one.group is not None and one.has_gradient for one in own
-        ):
+        is_updated = any(one.group is not None and one.has_gradient for one in own)
+        if is_updated and all(one.role == "trainable" for one in own):
             flags += [f"{owner.name}.{tag}".lstrip(".") for tag in owner.tags]
-    hidden = [
-        one.name
-        for one in state.tensors
-        if one.role == "unregistered" and one.group is None and one.has_gradient
-    ]
+    unheld = [one for one in state.tensors if one.role == "unregistered" and one.group is None]
+    hidden = list(dict.fromkeys(one.name for one in unheld if one.has_gradient))
     return Declarations(
-        idle_flags=flags[:NAMES_KEPT],
-        unregistered=list(dict.fromkeys(hidden))[:NAMES_KEPT],
-        temporary=state.vanished,
+        idle_flags=flags[:NAMES_KEPT], unregistered=hidden[:NAMES_KEPT], temporary=state.vanished
     )
 
 
@@ -212,9 +204,8 @@ def _reach(state: State, unreached: list[TensorState]) -> Iterator[Event]:
     yield GradientReach(trainable=tally(trainable), **found)
 
     if layers := [one for one in state.modules if one.role == "adapter"]:
-        idle = [
-            one.name for one in layers if not one.ran and any(_within(t.name, one.name) for t in unreached)
-        ]
+        uncalled = [one.name for one in layers if not one.ran]
+        idle = [name for name in uncalled if any(_within(one.name, name) for one in unreached)]
         names = [name for name in idle if _owner(name) in modules and modules[_owner(name)].ran]
         holder = modules[_owner(names[0])].class_name if names else None
         yield AdapterCalls(layers=len(layers), bypassed=len(names), names=names[:NAMES_KEPT], holder=holder)

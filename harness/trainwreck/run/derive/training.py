@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from trainwreck.run import format
-from trainwreck.run.derive import label_counts
-from trainwreck.run.measurements.data import Collation, Labels, RankBatch
+from trainwreck.run.derive.label_counts import Taught, labels_of
+from trainwreck.run.measurements.data import Collation, RankBatch
 from trainwreck.run.measurements.evaluation import Moments
 from trainwreck.run.measurements.fingerprints import SamplePrints
 from trainwreck.run.measurements.generation import TextEndings
 from trainwreck.run.measurements.targets import EntityTags, FirstInputs
 from trainwreck.run.measurements.update import LossScale
 from trainwreck.run.records.base import Event
-from trainwreck.run.records.batch import Batch, Input, SpecialToken, Tokens
-from trainwreck.run.tokens import IGNORED, TokenGrid
+from trainwreck.run.records.batch import Batch, Input, SpecialToken
+from trainwreck.run.tokens import IGNORED, ahead
 
 FIRST_STEPS = 3
 ENOUGH_TEXTS = 8
@@ -52,11 +52,9 @@ class TrainingBatches:
         self._of_the_step = [*(one for one in self._of_the_step[-1024:] if one.step == batch.step), batch]
         if found := sampled_input(batch):
             self.inputs.append(found)
-        if batch.tokens and "causal" in batch.traits:
-            self.special_ids.update(
-                np.intersect1d(batch.tokens.input_ids.read(), batch.tokens.special.reserved).tolist()
-            )
-            self.sampled_texts += len(batch.tokens.documents)
+        if (tokens := batch.tokens) and "causal" in batch.traits:
+            self.special_ids.update(np.intersect1d(tokens.input_ids.read(), tokens.special.reserved).tolist())
+            self.sampled_texts += len(tokens.documents)
         if batch.details.get("is_last"):
             self._steps += 1
             yield from self._step(self._of_the_step, settings)
@@ -68,54 +66,43 @@ class TrainingBatches:
                 yield RankBatch(digest=first.digest, data_parallel=settings["data_parallel"])
         yield from _prints(batches)
         yield from _loss_scale(batches)
-        taught = [
-            (batch, batch.tokens, _grid(batch, batch.tokens))
-            for batch in batches
-            if batch.tokens and batch.tokens.targets
-        ]
+        taught = [Taught(one, one.tokens) for one in batches if one.tokens and one.tokens.targets]
         if not taught:
             return
-        yield _labels(taught)
-        for batch, tokens, grid in taught:
-            if tokens.labels and not tokens.labels_are_apart and tokens.labels.shape == list(grid.ids.shape):
-                yield from self._against_the_inputs(batch, tokens.labels.read(), grid)
+        yield labels_of(taught)
+        for fed in taught:
+            yield from self._against_the_inputs(fed)
         if not settings.get("objective"):
-            yield from self._text_endings(
-                [(tokens, grid) for _, tokens, grid in taught], bool(settings.get("pretrained"))
-            )
+            yield from self._text_endings(taught, bool(settings.get("pretrained")))
 
-    def _against_the_inputs(self, batch: Batch, labels: Any, grid: TokenGrid) -> Iterator[Event]:
-        if tags := grid.special.entity_beginnings:
+    def _against_the_inputs(self, fed: Taught) -> Iterator[Event]:
+        stored, given = fed.tokens.labels, fed.batch.given_labels
+        if not stored or fed.tokens.labels_are_apart or stored.shape != list(fed.ids.shape):
+            return
+        labels = stored.read()
+        if tags := fed.special.entity_beginnings:
             begins = np.isin(labels, tags)
             repeats = begins[:, 1:] & (labels[:, 1:] == labels[:, :-1])
             yield EntityTags(beginnings=int(begins.sum()), repeated=int(repeats.sum()))
-        if (
-            batch.given_labels
-            and grid.causal
-            and len(labels) == batch.shape[0]
-            and not self._collation_is_known
-        ):
+        if given and fed.causal and len(labels) == fed.batch.shape[0] and not self._collation_is_known:
             self._collation_is_known = True
-            counted = (labels != IGNORED) & ~grid.padding
-            copies = int((counted & (labels == grid.ids)).sum())
-            yield Collation(**asdict(batch.given_labels), fed_labels=int(counted.sum()), fed_copies=copies)
+            counted = (labels != IGNORED) & ~fed.padding
+            copies = int((counted & (labels == fed.ids)).sum())
+            yield Collation(**asdict(given), fed_labels=int(counted.sum()), fed_copies=copies)
 
-    def _text_endings(self, taught: list[tuple[Tokens, TokenGrid]], pretrained: bool) -> Iterator[Event]:
-        special = taught[0][1].special
-        if self._texts >= ENOUGH_TEXTS or not special.has_tokenizer or not taught[0][1].causal:
+    def _text_endings(self, taught: list[Taught], pretrained: bool) -> Iterator[Event]:
+        special = taught[0].special
+        if self._texts >= ENOUGH_TEXTS or not special.has_tokenizer or not taught[0].causal:
             return
-        for _, grid in taught:
-            terminators = {token.id: token for token in grid.special.terminators}
-            is_text = grid.counted & np.pad(grid.real[:, 1:], ((0, 0), (0, 1)), constant_values=True)
-            for tail in filter(
-                None, (row[kept][-TAIL:].tolist() for row, kept in zip(grid.targets, is_text, strict=True))
-            ):
-                self._texts += 1
+        for fed in taught:
+            terminators = {token.id: token for token in fed.special.terminators}
+            is_text = fed.counted & ahead(fed.real, 1, True)
+            tails = [row[kept][-TAIL:].tolist() for row, kept in zip(fed.targets, is_text, strict=True)]
+            self._texts += sum(map(bool, tails))
+            for tail in filter(set(special.generation_stops).isdisjoint, tails):
                 # A run of one token is an image's placeholders, or padding that is in the loss.
-                last = [
-                    terminators[token] for token in tail if token in terminators and tail.count(token) == 1
-                ][-1:]
-                self._endings.update(last if set(tail).isdisjoint(special.generation_stops) else ())
+                single = [token for token in tail if token in terminators and tail.count(token) == 1]
+                self._endings.update(terminators[token] for token in single[-1:])
         if self._texts:
             token, ended = next(iter(self._endings.most_common(1)), (None, 0))
             yield TextEndings(
@@ -128,52 +115,19 @@ class TrainingBatches:
             )
 
 
-def _grid(batch: Batch, tokens: Tokens) -> TokenGrid:
-    assert tokens.targets is not None
-    ids, documents = (
-        (tokens.decoder_ids or tokens.input_ids).read(),
-        [(a, b, c) for a, b, c in tokens.documents],
-    )
-    grids = ids, tokens.targets.read(), tokens.attention_mask.read() != 0, documents
-    return TokenGrid(tokens.special, "causal" in batch.traits, tokens.decoder_ids is not None, *grids)
-
-
-def _labels(taught: list[tuple[Batch, Tokens, TokenGrid]]) -> Labels:
-    sums: dict[str, Any] = {}
-    for batch, tokens, grid in taught:
-        counts = label_counts.input_counts(
-            grid, tokens.input_ids.read(), tokens, "reads_both_ways" in batch.traits
-        )
-        for name, count in (
-            counts | label_counts.target_counts(grid) | label_counts.ending_counts(grid)
-        ).items():
-            sums[name] = sums[name] + count if name in sums else count
-    batch, _, first = taught[0]
-    return Labels(
-        causal=first.causal,
-        library_model="follows_conventions" in batch.traits,
-        to_decoder=first.to_decoder,
-        has_stop=bool(first.special.stops),
-        adds_bos=first.special.adds_bos,
-        generative=any(grid.generative for *_, grid in taught),
-        **sums | {"lengths": sums["lengths"][: label_counts.MAX_LENGTHS]},
-    )
-
-
 def _first_inputs(batch: Batch) -> Iterator[Event]:
     if batch.details.get("calls") != 1 or not batch.inputs:
         return
     largest = sampled_input(batch)
     moments = moments_of([largest] if largest else [])
+    is_pixels = largest is not None and largest.name == "pixel_values"
     batched = [one for one in batch.inputs if one.shape and one.shape[0] > 1]
     compared = all(one.rows_alike is not None for one in batched)
     yield FirstInputs(
         rows=len(set(batch.rows)) if batch.rows and len(batch.rows) == batch.shape[0] and compared else 0,
         all_alike=bool(batched and all(one.rows_alike for one in batched)),
         size=math.hypot(moments.mean, moments.std) if moments else None,
-        is_pixel_values=bool(
-            largest and largest.name == "pixel_values" and "follows_conventions" in batch.traits
-        ),
+        is_pixel_values=is_pixels and "follows_conventions" in batch.traits,
     )
 
 
@@ -189,15 +143,9 @@ def _prints(batches: list[Batch]) -> Iterator[Event]:
 
 
 def _loss_scale(batches: list[Batch]) -> Iterator[Event]:
-    figures = np.array(
-        [[one.loss, one.details.get("items"), one.details.get("mean_loss")] for one in batches], float
-    )
-    applied, items, means = figures.T
-    if (
-        len(batches) != batches[-1].details.get("passes")
-        or not np.isfinite(figures).all()
-        or not (figures > 0).all()
-    ):
+    rows = [[one.loss, one.details.get("items"), one.details.get("mean_loss")] for one in batches]
+    applied, items, means = figures = np.array(rows, float).T
+    if len(batches) != batches[-1].details.get("passes") or not (np.isfinite(figures) & (figures > 0)).all():
         return
     weights = applied / means
     yield LossScale(

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainwreck.run import format
 from trainwreck.run.measurements.update import Movement, Tally, Update, WeightDecay
+from trainwreck.run.model import Floats
 from trainwreck.run.records.base import NAMES_KEPT
-from trainwreck.run.records.state import State, TensorState
+from trainwreck.run.records.state import OTHER_OPTIMIZER, State, TensorState
 
-Floats = NDArray[np.float64]
+Pair = tuple[TensorState, TensorState]  # one tensor, earlier and now
 FAR_STEPS = 20  # times the rate. In exact arithmetic, Adam stays within about 7
 # Of the rate. Adam's step is about a quarter of it on pure noise, and all of it on a constant gradient.
 TYPICAL_ADAM_STEP = 1 / 3
@@ -46,17 +46,11 @@ def update_between(before: State, now: State) -> Iterator[Update]:
     """`now` is a step later, when every optimizer of the loop has had its turn."""
     earlier = {one.name: one for one in before.tensors if one.role == "trainable" and one.norm}
     fed = [one for one in now.tensors if one.role == "trainable" and one.name in earlier]
-    pairs = [
-        (earlier[one.name], one)
-        for one in fed
-        if len(one.values or "") == len(earlier[one.name].values or "?")
-    ]
+    pairs = [(earlier[one.name], one) for one in fed]
+    pairs = [(then, one) for then, one in pairs if then.values and len(one.values or "") == len(then.values)]
     if not pairs or not math.isfinite(sum(one.norm or 0 for one in earlier.values())):
         return
-    others = [
-        one for one in now.tensors if one.role != "trainable" and one.group is not None and one.group >= 0
-    ]
-    held = [(then, one) for then, one in pairs if one.group is not None and one.group >= 0]
+    others = [one for one in now.tensors if one.role != "trainable" and _is_held(one)]
     yield Update(
         of_step=before.step,
         rate=_rate(before),
@@ -68,13 +62,15 @@ def update_between(before: State, now: State) -> Iterator[Update]:
         frozen=sum(one.role == "frozen" for one in others),
         cleared=before.cleared,
         sharded=now.sharded,
-        movement=_movement(held, now, _rate(before)),
+        movement=_movement([(then, one) for then, one in pairs if _is_held(one)], now, _rate(before)),
     )
 
 
-def _movement(
-    pairs: list[tuple[TensorState, TensorState]], now: State, earlier_rate: float
-) -> Movement | None:
+def _is_held(tensor: TensorState) -> bool:
+    return tensor.group not in (None, OTHER_OPTIMIZER)
+
+
+def _movement(pairs: list[Pair], now: State, earlier_rate: float) -> Movement | None:
     """Each tensor counts by its size. A value with no gradient, as in most rows of an embedding, does not."""
     sums: Counter[str] = Counter()
     dtypes: Counter[str] = Counter()
@@ -136,11 +132,8 @@ def decay_since(first: State, now: State) -> Iterator[WeightDecay]:
     if now.nth_step < STEPS_TO_DECAY or not groups:
         return
     start = {one.name: one for one in first.tensors if one.values and one.has_gradient and len(one.shape) > 1}
-    pairs = [
-        (start[one.name], one)
-        for one in now.tensors
-        if one.name in start and one.values and one.group in groups
-    ]
+    decayed = [one for one in now.tensors if one.name in start and one.values and one.group in groups]
+    pairs = [(start[one.name], one) for one in decayed]
     sizes = np.array([[np.abs(floats(one.values)).mean() for one in pair] for pair in pairs]).reshape(-1, 2)
     if (sizes := sizes[sizes[:, 0] > 0]).size and np.isfinite(sizes).all():
         is_adaptive = (now.optimizer or "").rpartition(".")[2] in _RESCALE_THEIR_DECAY

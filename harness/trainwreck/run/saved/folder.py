@@ -17,6 +17,7 @@ _NOT_WEIGHTS = re.compile(
 )
 _SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\..+)")
 _CONFIGS = ("config.json", "adapter_config.json")
+_OF_A_TRAINER = ("training_args.bin", "trainer_state.json")
 _SHARDED = ("global_step*/*.pt", "pytorch_model*/*.distcp")
 _USUAL_STARTS = (True, "gaussian", "eva", "lycoris")  # with these, a new adapter changes nothing
 _GENERATES = re.compile(r"For(CausalLM|ConditionalGeneration)|LMHeadModel")
@@ -53,11 +54,8 @@ def read_saved_models(path: Path) -> list[LabelledRun]:
 
 def _lacks_its_weights(folder: Path) -> bool:
     """DeepSpeed and FSDP save theirs in a folder below."""
-    return (
-        has_a_config(folder)
-        and not _weights_in(folder)
-        and not any(any(folder.glob(one)) for one in _SHARDED)
-    )
+    is_sharded = any(any(folder.glob(one)) for one in _SHARDED)
+    return has_a_config(folder) and not _weights_in(folder) and not is_sharded
 
 
 def read_without_weights(folder: Path, may_be_logs_alone: bool = False) -> LabelledRun:
@@ -67,9 +65,8 @@ def read_without_weights(folder: Path, may_be_logs_alone: bool = False) -> Label
 def _checkpoints(folder: Path) -> Iterator[LabelledRun]:
     numbered = [one for one in folder.glob("checkpoint-*/") if re.fullmatch("checkpoint-[0-9]+", one.name)]
     for checkpoint in sorted(numbered, key=lambda one: -int(one.name.partition("-")[2])):
-        if _lacks_its_weights(checkpoint) and any(
-            map(_weights_in, numbered)
-        ):  # or else only the logs were copied
+        # Where no checkpoint has weights, only the logs were copied.
+        if _lacks_its_weights(checkpoint) and any(map(_weights_in, numbered)):
             yield read_without_weights(checkpoint)
         if files := _weights_in(checkpoint):
             model = _read(checkpoint, files)
@@ -84,9 +81,8 @@ def _labelled(label: str, model: SavedModel) -> LabelledRun:
 
 def _weights_in(folder: Path) -> list[Path]:
     """A pickle counts only beside a config, since a folder of logs may hold any other."""
-    files = sorted(
-        one for one in folder.iterdir() if _is_weights(one) and (one.is_file() or not one.exists())
-    )
+    named = filter(_is_weights, folder.iterdir())
+    files = sorted(one for one in named if one.is_file() or not one.exists())
     return [one for one in files if one.suffix == SAFETENSORS] or (files if has_a_config(folder) else [])
 
 
@@ -108,23 +104,11 @@ def _read(folder: Path, files: list[Path], whole: bool = True) -> SavedModel:
     if whole:
         settings.broken += _missing(folder, settings, files, None if pickled or settings.broken else tensors)
     adapter = settings.read("adapter_config.json", AdapterConfig)
-    is_adapter = adapter is not None
-    is_adapter &= (
-        all(one.name.startswith("adapter_") for one in files) or not (folder / "config.json").exists()
-    )
-    config, generation = (
-        settings.read("config.json", Config),
-        settings.read("generation_config.json", GenerationConfig),
-    )
-    stops = next(
-        (
-            one.eos_token_id
-            for one in (generation, config, config and config.text_config)
-            if one and one.eos_token_id is not None
-        ),
-        None,
-    )
-    config = config or Config()
+    is_alone = all(one.name.startswith("adapter_") for one in files) or not (folder / "config.json").exists()
+    is_adapter = adapter is not None and is_alone
+    config = settings.read("config.json", Config) or Config()
+    sources = settings.read("generation_config.json", GenerationConfig), config, config.text_config
+    stops = next((one.eos_token_id for one in sources if one and one.eos_token_id is not None), None)
     model = SavedModel(
         tensors=without_packed_values(tensors),
         broken=settings.broken,
@@ -132,9 +116,7 @@ def _read(folder: Path, files: list[Path], whole: bool = True) -> SavedModel:
         is_adapter=is_adapter,
         adapter_has_usual_start=adapter is None or adapter.init in _USUAL_STARTS,
         is_transformers=config.model_type is not None and not is_adapter,
-        was_trained_here=any(
-            (folder / name).exists() for name in ("training_args.bin", "trainer_state.json")
-        ),
+        was_trained_here=any((folder / name).exists() for name in _OF_A_TRAINER),
         generates=any(map(_GENERATES.search, config.architectures or ())),
         vocab_size=config.vocab_size if isinstance(config.vocab_size, int) else None,
         ties_embeddings=config.tie_word_embeddings,
@@ -158,7 +140,7 @@ def _missing(
     folder: Path, settings: Settings, files: list[Path], tensors: list[SavedTensor] | None
 ) -> list[BrokenFile]:
     """Shards that the others' names or an index promise, and tensors that an index lists."""
-    wanted, faults = set[str](), []
+    wanted, present, faults = set[str](), {one.name for one in files}, []
     for stem, _, count, suffix in (match.groups() for one in files if (match := _SHARD.fullmatch(one.name))):
         first = 0 if (folder / f"{stem}-00000-of-{count}{suffix}").exists() else 1
         wanted |= {f"{stem}-{number:05}-of-{count}{suffix}" for number in range(first, int(count) + first)}
@@ -170,15 +152,8 @@ def _missing(
             continue
         listed = index.weight_map if (index := settings.read(name, Index)) else {}
         wanted |= set(listed.values())
-        if (
-            tensors is not None
-            and wanted <= {one.name for one in files}
-            and (lost := sorted(listed.keys() - held))
-        ):
+        if tensors is not None and wanted <= present and (lost := sorted(listed.keys() - held)):
             faults.append(BrokenFile(name, f"lists {lost[0]}, which no shard holds"))
     if wanted and not indexes and (folder / "config.json").exists():
         faults.append(BrokenFile("The index of the shards", "is missing"))
-    return [
-        *(BrokenFile(name, "is missing") for name in sorted(wanted - {one.name for one in files})),
-        *faults,
-    ]
+    return [BrokenFile(name, "is missing") for name in sorted(wanted - present)] + faults

@@ -41,6 +41,10 @@ class _Token(BaseModel):
     id: int | None = None
     special: bool = False
 
+    def saved(self, number: int, template: str) -> SavedToken:
+        text = self.content
+        return SavedToken(number, text, self.special, text in template, bool(END_OF_TURN.search(text)))
+
 
 class _TokenizerConfig(BaseModel):
     eos_token: str | _Token | None = None
@@ -87,18 +91,13 @@ class Settings:
         config = self.read("tokenizer_config.json", _TokenizerConfig) or _TokenizerConfig()
         added = dict(config.added_tokens_decoder)
         try:
-            whole = self._document("tokenizer.json") or {
-                "model": {"vocab": self._document("vocab.json") or {}}
-            }
-            added |= {int(one["id"]): _Token.model_validate(one) for one in whole.get("added_tokens") or ()}
-            entries = whole["model"]["vocab"]
-            # A unigram model lists pairs of a token and its score.
-            pairs = (
-                entries.items()
-                if isinstance(entries, dict)
-                else ((one[0], n) for n, one in enumerate(entries))
-            )
-            ids = {text: number for text, number in pairs if isinstance(number, int)}
+            whole = self._document("tokenizer.json")
+            entries = whole["model"]["vocab"] if whole else self._document("vocab.json") or {}
+            listed = (whole and whole.get("added_tokens")) or ()
+            added |= {int(one["id"]): _Token.model_validate(one) for one in listed}
+            if not isinstance(entries, dict):  # a unigram model lists pairs of a token and its score
+                entries = {one[0]: number for number, one in enumerate(entries)}
+            ids = {text: number for text, number in entries.items() if isinstance(number, int)}
         except (KeyError, TypeError, ValueError, AttributeError, IndexError):
             self.broken.append(BrokenFile("tokenizer.json", "holds no vocabulary"))
             return None
@@ -111,14 +110,5 @@ class Settings:
             for role, text in named.items()
             if text in ids
         }
-        tokens = [
-            SavedToken(
-                number,
-                one.content,
-                one.special,
-                one.content in template,
-                bool(END_OF_TURN.search(one.content)),
-            )
-            for number, one in added.items()
-        ]
+        tokens = [one.saved(number, template) for number, one in added.items()]
         return SavedTokenizer(max(ids.values()) + 1, tokens, roles) if ids else None

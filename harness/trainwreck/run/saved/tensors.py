@@ -112,6 +112,5 @@ def _measured(file: BinaryIO, start: int, name: str, entry: _Entry) -> SavedTens
         all_one = all_one and bool((bits == _ONE[entry.dtype]).all())
         checksum = None if checksum is None else zlib.crc32(piece, checksum)
     infinite = peak == largest + 1 and entry.dtype != "F8_E4M3"  # which has only NaN
-    return SavedTensor(
-        name, entry.dtype, entry.shape, peak > largest and not infinite, infinite, not peak, checksum, all_one
-    )
+    nan = peak > largest and not infinite
+    return SavedTensor(name, entry.dtype, entry.shape, nan, infinite, not peak, checksum, all_one)
