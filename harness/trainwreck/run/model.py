@@ -1,6 +1,6 @@
 """A Run: all that a detector may know. It holds no case id, command line, path, run name or console text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
@@ -160,6 +160,10 @@ class LabelledRun:
     remarks: tuple[str, ...] = ()  # what a log's reader had to assume or leave out. `label` ends in them too
     job: int = 0  # the same for the runs of one command or script, and higher for one that began later
     number: int | None = None  # among all the runs in its folder, where only some were chosen
+
+
+def with_remarks(name: str, remarks: Sequence[str]) -> str:
+    return f"{name} ({'; '.join(remarks)})" if remarks else name
 
 
 def _cut(curves: Mapping[str, Series], step: int) -> dict[str, Series]:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Literal, get_args, get_origin
 
-from trainwreck.run.model import Alarm, LabelledRun, Run
+from trainwreck.run.model import Alarm, LabelledRun, Run, with_remarks
 from trainwreck.run.samples import Batches, Sample, SampleColumns
 
 HIDDEN = "[hidden]"
@@ -41,7 +41,7 @@ def without_text(labelled: LabelledRun) -> LabelledRun:
     elif run.ranks:
         label = labelled.label  # its model's class
     else:
-        label = f"log ({'; '.join(remarks)})" if remarks else "log"
+        label = with_remarks("log", remarks)
     quoting = [part for part in run.failed_parts if not _PLAIN_FAILURE.fullmatch(run.blind_spots[part])]
     bare = replace(
         run,

@@ -210,3 +210,7 @@ def test_a_run_folder_that_wandb_wrote(tmp_path):
     (cut,) = read_logs(log)
     assert 0 < len(cut.run.curve("loss")) < 400
     assert "cut off" in cut.remarks[0]
+
+    log.write_bytes(log.read_bytes()[:20])
+    with pytest.raises(InputError, match="no record of a loss"):
+        read_logs(log)

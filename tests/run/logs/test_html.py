@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainwreck.errors import InputError
-from trainwreck.run.logs.html_tables import with_tables_as_text
+from trainwreck.run.logs.pasted import with_tables_as_text
 
 LOSS = {500: 2.5, 1000: 2.25, 1500: 2.125}
 HEADER = "<table><tr><th>Step</th><th>Training Loss</th></tr>"

@@ -20,11 +20,6 @@ def read_logs(path: str | Path, options: LogOptions = NO_OPTIONS) -> list[Labell
         from trainwreck.run.logs.folder import read_folder
 
         return read_folder(Path(path), options)
-
-    if str(path).endswith(".wandb"):
-        from trainwreck.run.logs.trackers import read_wandb
-
-        return read_wandb(Path(path), options)
     from trainwreck.run.logs.formats import read_file
 
     return read_file(path, options)

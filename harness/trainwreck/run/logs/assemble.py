@@ -11,8 +11,8 @@ from trainwreck.run.logs.figures import named
 from trainwreck.run.logs.names import JUDGED, is_evidence
 from trainwreck.run.logs.options import LogOptions
 from trainwreck.run.logs.sheet import Column, Sheet
-from trainwreck.run.logs.steps import find_axis, split_runs
-from trainwreck.run.model import Ints, LabelledRun, Run, Series
+from trainwreck.run.logs.steps import find_steps, split_runs
+from trainwreck.run.model import Ints, LabelledRun, Run, Series, with_remarks
 
 NOT_CURVES = frozenset({"step", "total_steps", "rank"})
 _NO_TEXT = re.compile(r"#[A-Z/0]{3,5}[!?]|[\d\W]{1,6}")  # a spreadsheet's error, or a mangled figure
@@ -29,22 +29,21 @@ def assemble(sheet: Sheet, source: str, options: LogOptions) -> list[LabelledRun
             remarks.append(f"cells that are no number were left out{example}")
         columns = named(raw_columns, sheet, options, remarks)
         found = list(_runs(sheet, columns, options))
-        if (
-            sheet.nans_are_measured
-            and _has_a_nan(columns.get("loss"))
-            and not any(_has_a_nan(run.curve("loss")) for run in found)
-        ):
+        is_lost = _has_a_nan(columns.get("loss")) and not any(_has_a_nan(run.curve("loss")) for run in found)
+        if is_lost and sheet.nans_are_measured:
             remarks.append("a NaN or infinite loss was left out, since later lines go back over its step")
         for index, run in enumerate(found, start=1):
             label = (public_name(name) or source) + (f", run {index}" if len(found) > 1 else "")
-            unit = run.settings.get("step_unit")
-            said = [*remarks, UNIT_REMARKS[unit]] if unit else remarks
-            said = (
-                said if "loss" in run.curves or "reward" in run.curves else [*said, "it has no training loss"]
-            )
-            label = f"{label} ({'; '.join(said)})" if said else label
-            runs.append(LabelledRun(label, run, remarks=tuple(said)))
+            said = (*remarks, *_remarks_on(run))
+            runs.append(LabelledRun(with_remarks(label, said), run, remarks=said))
     return runs
+
+
+def _remarks_on(run: Run) -> Iterator[str]:
+    if unit := run.settings.get("step_unit"):
+        yield UNIT_REMARKS[unit]
+    if "loss" not in run.curves and "reward" not in run.curves:
+        yield "it has no training loss"
 
 
 def _has_a_nan(loss: Column | Series | None) -> bool:
@@ -55,28 +54,24 @@ def _runs(sheet: Sheet, columns: Mapping[str, Column], options: LogOptions) -> I
     leads = [name for name in JUDGED if name in columns] or [name for name in columns if is_evidence(name)]
     if not leads:
         return
-    lead = columns[leads[0]]
-    axis = find_axis(sheet, columns, lead, options)
-    settings = sheet.settings | _settings(columns) | ({} if axis.unit == "step" else {"step_unit": axis.unit})
-    if axis.unit != "step":
+    lead_rows = columns[leads[0]].rows
+    steps, unit = find_steps(sheet, columns, lead_rows, options)
+    settings = sheet.settings | _settings(columns)
+    if unit != "step":
+        settings["step_unit"] = unit
         settings.pop("max_steps", None)
-    for rows in split_runs(axis.steps, lead.rows):
-        curves = {
-            public_name(name): _without_padding(series)
-            if name.startswith("eval") and not sheet.nans_are_measured
-            else series
-            for name, column in columns.items()
-            if name not in NOT_CURVES
-            and len(series := _series(column, rows, axis.steps, sheet.nans_are_measured))
-        }
+    for rows in filter(len, split_runs(steps, lead_rows)):
+        curves = {}
+        for name, column in columns.items():
+            if name not in NOT_CURVES and (series := _series(column, rows, steps, sheet.nans_are_measured)):
+                is_padded = name.startswith("eval") and not sheet.nans_are_measured
+                curves[public_name(name)] = _without_padding(series) if is_padded else series
         if curves:
             yield Run(curves, settings=settings)
 
 
 def _series(column: Column, rows: Ints, steps: Ints, nan_wins: bool) -> Series:
     """A column within some rows. At a repeated step the last value wins. A NaN may only mark an empty cell."""
-    if not len(rows):
-        return Series.of([], [])
     begin, end = np.searchsorted(column.rows, [rows[0], rows[-1] + 1])
     within = column.rows[begin:end]
     kept = rows[np.searchsorted(rows, within)] == within
@@ -90,13 +85,12 @@ def _series(column: Column, rows: Ints, steps: Ints, nan_wins: bool) -> Series:
 
 def _without_padding(series: Series) -> Series:
     """pandas fills the rows between two evaluations with NaN. A model that gives NaN does not recover."""
-    missing = np.isnan(series.values)
-    measured = np.flatnonzero(~missing)
-    if not len(measured) or measured[-1] == 0 or np.count_nonzero(np.diff(measured) == 1) > 1:
+    measured = np.flatnonzero(~np.isnan(series.values))
+    if not len(measured) or np.count_nonzero(np.diff(measured) == 1) > 1:
         return series
-    if np.count_nonzero(missing[: measured[-1]]) < len(measured) - 1 or not missing[: measured[-1]].any():
-        return series
-    return Series(series.steps[measured], series.values[measured])
+    gaps = measured[-1] + 1 - len(measured)
+    is_padded = gaps >= max(len(measured) - 1, 1)
+    return Series(series.steps[measured], series.values[measured]) if is_padded else series
 
 
 def _settings(columns: Mapping[str, Column]) -> dict[str, Any]:

@@ -4,10 +4,9 @@ import json
 import math
 import re
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 import numpy as np
@@ -27,17 +26,16 @@ _BAR = re.compile(r"/(\d{1,12}) \[((?:\d{1,6}:)?\d\d:\d\d)")
 MAX_LINE = 2000  # characters of a labelled line, and of the text before a dict that may name its rank
 
 
-@dataclass
 class _Track:
     """The sightings of the progress bars that share a total."""
 
-    rows: array = field(default_factory=lambda: array("q"))  # how many records had been printed
-    positions: array = field(default_factory=lambda: array("q"))
-    longest: tuple[int, str] = (0, "")  # the elapsed time as it is printed, after its length
+    def __init__(self) -> None:
+        self.rows, self.positions = array("q"), array("q")  # a row is how many records had been printed
+        self.longest = 0, ""  # the elapsed time as it is printed, after its length
 
 
 def read_console(text: TextIO, options: LogOptions) -> Sheet:
-    sheet, tracks = Sheet(), dict[str, _Track]()
+    sheet, tracks = Sheet(), defaultdict[str, _Track](_Track)
     sheet.add_records(_records(text, tracks))
     if tracks:
         # Evaluation and data loading draw bars too, but training's runs for the longest.
@@ -52,11 +50,10 @@ def _records(text: TextIO, tracks: dict[str, _Track]) -> Iterator[dict[str, Any]
     held: dict[str, Any] = {}  # the newest record, which the next may only echo
     for chunk in _chunks(text):
         matches = list(PRINTED_DICT.finditer(chunk))
-        ranked = _RANK.search(chunk) is not None
-        copies = copies or _copies_of_each([match[0] for match in matches if "loss" in match[0]])
-        seen = Counter[str]()
-        end = 0
-        for match, record in zip(matches, _parse_all([match[0] for match in matches]), strict=True):
+        printed, ranked = [match[0] for match in matches], _RANK.search(chunk)
+        copies = copies or _copies_of_each([one for one in printed if "loss" in one])
+        seen, end = Counter[str](), 0
+        for match, record in zip(matches, _parse_all(printed), strict=True):
             between, end = chunk[end : match.start()], match.end()
             _note_bars(between, count, tracks)
             if ranked and (rank := _RANK.search(between[-MAX_LINE:].rpartition("\n")[2])):
@@ -132,7 +129,7 @@ def _note_bars(text: str, row: int, tracks: dict[str, _Track]) -> None:
         if not (position := before[len(before.rstrip("0123456789")) :]):
             continue
         total, elapsed = bar.groups()
-        track = tracks.get(total) or tracks.setdefault(total, _Track())
+        track = tracks[total]
         track.rows.append(row)
         track.positions.append(int(position))
         if (clock := (len(elapsed), elapsed)) > track.longest:

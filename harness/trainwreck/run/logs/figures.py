@@ -26,11 +26,8 @@ def named(
     for name in ("loss", "eval_loss"):
         for raw in reversed([raw for raw in ranked if canonical(raw)[0] == name][:-1]):
             columns[name] = _joined(columns[name], raw, raw_columns[raw], sheet, remarks)
-        terms = [
-            one
-            for one in columns
-            if is_loss(one) and one not in JUDGED and is_evaluation(one) == (name != "loss")
-        ]
+        losses = [one for one in columns if is_loss(one) and one not in JUDGED]
+        terms = [one for one in losses if is_evaluation(one) == (name == "eval_loss")]
         if name == "loss" and name in columns and sheet.nans_are_measured:
             for term in (one for one in terms if not np.isin(columns[one].rows, columns[name].rows).any()):
                 columns[name] = _joined(columns[name], term, columns[term], sheet, remarks)
@@ -68,27 +65,27 @@ def _joined(main: Column, raw: str, other: Column, sheet: Sheet, remarks: list[s
 def _from_terms(
     name: str, terms: list[str], columns: dict[str, Column], sheet: Sheet, remarks: list[str]
 ) -> dict[str, Column]:
-    what = "training loss" if name == "loss" else "evaluation loss"
-    if len(terms) == 1:
-        if name != "loss":  # it may be one of several data sets, and detectors know those by their prefix
-            return {}
-        remarks.append(f"'{terms[0]}' read as the {what}")
+    is_training = name == "loss"
+    if len(terms) == 1 and is_training:
+        remarks.append(f"'{terms[0]}' read as the training loss")
         return {name: columns.pop(terms[0])}
     parts = [_steps_of(columns[term], columns.get("step")) for term in terms]
-    if name != "loss" and not set(map(_without_split, terms)) <= set(map(spelling_of, columns)):
-        return {}
-    if not all(np.array_equal(part, parts[0]) for part in parts):
-        if name != "loss":
-            return {}
+    line_up = all(np.array_equal(part, parts[0]) for part in parts)
+    if is_training and not line_up:
         raise InputError(
             f"is ambiguous: any of {_listed(terms)} may be the training loss. Choose with --loss."
         )
+    # Otherwise they may be of several data sets, and detectors know those by their prefix.
+    mirror_training = len(terms) > 1 and set(map(_without_split, terms)) <= set(map(spelling_of, columns))
+    if not line_up or not (is_training or mirror_training):
+        return {}
     if any(_RIVAL.search(spelling_of(term)) for term in terms):
         sheet.settings["adversarial"] = True
-    remarks.append(f"the {what} is the sum of {_listed(sorted(terms))}")
+    what = "training" if is_training else "evaluation"
+    remarks.append(f"the {what} loss is the sum of {_listed(sorted(terms))}")
     with np.errstate(invalid="ignore", over="ignore"):
         total = Column(columns[terms[0]].rows, np.sum([columns[term].values for term in terms], axis=0))
-    for term in terms if name != "loss" else ():  # or each would be judged as an evaluation of its own
+    for term in () if is_training else terms:  # or each would be judged as an evaluation of its own
         columns[f"term_{term}"] = columns.pop(term)
     return {name: total}
 

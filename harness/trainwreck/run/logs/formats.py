@@ -1,7 +1,5 @@
 """Tells a file's format from its content, and hands it to that format's reader."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from trainwreck.errors import InputError
@@ -13,8 +11,9 @@ from trainwreck.run.logs.mlflow import SQLITE_MARK, is_database, read_database
 from trainwreck.run.logs.names import is_evidence
 from trainwreck.run.logs.options import LogOptions
 from trainwreck.run.logs.sheet import Sheet
-from trainwreck.run.logs.source import HEAD_BYTES, as_text, read_bytes
+from trainwreck.run.logs.source import HEAD_BYTES, as_text, naming, read_bytes
 from trainwreck.run.logs.table import read_table
+from trainwreck.run.logs.wandb import read_wandb
 from trainwreck.run.model import LabelledRun, Run
 
 NO_LOG = (
@@ -23,24 +22,25 @@ NO_LOG = (
     "TensorBoard event files, and tables in text."
 )
 NO_OUTPUT = "is a notebook whose cells have no output with a loss. Run it, and save it with its outputs."
+BEGINS_LATE = (
+    f"has no record of a loss in its first {HEAD_BYTES // 2**20} MiB, which is the limit. "
+    "If it is a training log, cut off its start."
+)
 EVENT_FILE_MARK = b"brain.Event:"  # the version string in the first record
 PACKED_FILE_MARKS = (b"PK\x03\x04", b"\x1f\x8b")
 CONVINCING, PLENTY = 3, 50  # records
-NO_LOG_HINT = "If it is a training log, cut off its start."
+STANDARD_INPUT = "standard input"
+UNNAMED = "", "value"  # a figure of every run
 
 
 def read_file(path: str | Path, options: LogOptions) -> list[LabelledRun]:
-    with naming("standard input" if path == "-" else path):
+    source = STANDARD_INPUT if path == "-" else Path(path).name
+    with naming(STANDARD_INPUT if path == "-" else path):
         if path != "-" and is_database(Path(path)):
-            if runs := read_database(Path(path), options):
-                return runs
-            raise InputError("holds no MLflow run with a loss. Name the metric with --loss.")
-        source = "standard input" if path == "-" else Path(path).name
-        sheet = _read(read_bytes(path), options)
-        if (
-            is_evidence(source) and ("", "value") in sheet.parts and "." not in source
-        ):  # as MLflow names a file
-            sheet.parts["", source] = sheet.parts.pop(("", "value"))
+            return read_database(Path(path), options)
+        sheet = read_wandb(Path(path)) if source.endswith(".wandb") else _read(read_bytes(path), options)
+        if is_evidence(source) and UNNAMED in sheet.parts and "." not in source:  # as MLflow names a file
+            sheet.parts["", source] = sheet.parts.pop(UNNAMED)
         if runs := assemble(sheet, source, options):
             return runs
         if sheet.is_state:  # saved before the first record: a log, but one with nothing to judge
@@ -48,21 +48,8 @@ def read_file(path: str | Path, options: LogOptions) -> list[LabelledRun]:
         raise InputError(NO_LOG)
 
 
-@contextmanager
-def naming(source: str | Path) -> Iterator[None]:
-    """The readers' messages are predicates: this gives them their subject."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source} {error}") from error
-
-
-def is_event_file(data: bytes) -> bool:
-    return EVENT_FILE_MARK in data[:64] and b"\0" in data[:8]
-
-
 def _read(data: bytes, options: LogOptions) -> Sheet:
-    if is_event_file(data):
+    if EVENT_FILE_MARK in data[:64] and b"\0" in data[:8]:
         from trainwreck.run.logs.events import read_events
 
         return read_events([data])
@@ -76,7 +63,7 @@ def _read(data: bytes, options: LogOptions) -> Sheet:
     if start.startswith(("{", "[")) and (document := parse(as_text(data).read())) is not None:
         outputs = notebook_outputs(document)
         sheet = read_document(document := document if outputs is None else outputs)
-        if sheet.is_state or sheet.has_evidence(options.loss) or ("", "value") in sheet.parts:
+        if sheet.is_state or sheet.has_evidence(options.loss) or UNNAMED in sheet.parts:
             return sheet
         if (wrapped := _read_text(text_in(document).encode(errors="replace"), options)).size:
             return wrapped
@@ -88,39 +75,27 @@ def _read(data: bytes, options: LogOptions) -> Sheet:
 
 def _read_text(data: bytes, options: LogOptions) -> Sheet:
     """The head alone is tried on each reader, so that a large file that is no log is refused quickly."""
-    head, best, chosen = data[:HEAD_BYTES], Sheet(), None
-    readers = (
-        [read_table] if options.columns else [read_json_lines, read_console, read_table, read_labelled_lines]
-    )
-    refusal = None
-    for reader in readers:
+    readers = [read_json_lines, read_console, read_table, read_labelled_lines]
+    best, most, chosen, refusal = Sheet(), 0, None, None
+    for reader in [read_table] if options.columns else readers:
         # A stray dict, such as a printed configuration, must not hide the table or the lines below it.
-        if _records(best, options) >= (PLENTY if reader is read_labelled_lines else CONVINCING):
+        if most >= (PLENTY if reader is read_labelled_lines else CONVINCING):
             continue
         try:
-            sheet = reader(as_text(head), options)
+            sheet = reader(as_text(data[:HEAD_BYTES]), options)
         except InputError as error:
             refusal = refusal or error
             continue
-        if _records(sheet, options) > _records(best, options) * (
-            2 if _records(best, options) >= CONVINCING else 1
-        ):
-            best, chosen = sheet, reader
-    if chosen is None and refusal:
-        raise refusal
-    if chosen is None and len(data) > len(head):
-        raise InputError(
-            f"has no record of a loss in its first {HEAD_BYTES // 2**20} MiB, which is the limit. {NO_LOG_HINT}"
-        )
-    return chosen(as_text(data), options) if chosen and len(data) > len(head) else best
+        if (count := _records(sheet, options)) > (2 * most if most >= CONVINCING else most):
+            best, most, chosen = sheet, count, reader
+    is_long = len(data) > HEAD_BYTES
+    if chosen is None and (refusal or is_long):
+        raise refusal or InputError(BEGINS_LATE)
+    return chosen(as_text(data), options) if chosen and is_long else best
 
 
 def _records(sheet: Sheet, options: LogOptions) -> int:
     """How many records of a loss, or of a figure that stands for one, a reader found."""
     wanted = (options.loss, "Value", "value", "VALUE")
-    counts = (
-        sum(map(len, parts))
-        for (_, name), parts in sheet.parts.items()
-        if is_evidence(name) or name in wanted
-    )
-    return max(counts, default=0)
+    found = (parts for (_, name), parts in sheet.parts.items() if is_evidence(name) or name in wanted)
+    return max((sum(map(len, parts)) for parts in found), default=0)

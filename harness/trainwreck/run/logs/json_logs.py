@@ -59,10 +59,8 @@ def read_document(document: Any) -> Sheet:
 
 
 def read_json_lines(text: TextIO, options: LogOptions) -> Sheet:
-    sheet = Sheet()
-    sheet.add_records(
-        _flattened(parse(line) or _mended(line) for line in text if line.lstrip().startswith('{"'))
-    )
+    sheet, lines = Sheet(), (line for line in text if line.lstrip().startswith('{"'))
+    sheet.add_records(_flattened(parse(line) or _mended(line) for line in lines))
     return sheet
 
 
@@ -113,10 +111,8 @@ def _add_lists(sheet: Sheet, document: dict[str, Any]) -> None:
         for name, value in document.items()
         if value and (isinstance(value, list) or (isinstance(value, dict) and all(map(str.isdigit, value))))
     }
-    length = max(
-        (len(value) for name, value in lists.items() if is_evidence(name) and number(value[0]) is not None),
-        default=0,
-    )
+    figures = (value for name, value in lists.items() if is_evidence(name) and number(value[0]) is not None)
+    length = max(map(len, figures), default=0)
     aligned = {name: value for name, value in lists.items() if len(value) == length}
     sheet.add_rows(list(aligned), list(zip(*aligned.values(), strict=True)))
 
@@ -132,8 +128,7 @@ def _leaves(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[s
         raise InputError(TOO_DEEP)
     for key, value in record.items():
         if isinstance(value, dict):
-            yield from _leaves(
-                value, prefix if spelling_of(key) in WRAPPERS else f"{prefix}{key}/", depth + 1
-            )
+            inner = prefix if spelling_of(key) in WRAPPERS else f"{prefix}{key}/"
+            yield from _leaves(value, inner, depth + 1)
         else:
             yield prefix + key, value

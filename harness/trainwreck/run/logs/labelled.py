@@ -101,11 +101,8 @@ class _Records:
             is_a_record = not reason and bool(_total(usual) if self._has_a_total_loss else usual)
             if reason:
                 self._left_out[reason] += 1
-                figures = {
-                    name: one
-                    for name, one in figures.items()
-                    if is_evaluation(name) and not line.is_running_mean
-                }
+                kept = () if line.is_running_mean else filter(is_evaluation, figures)
+                figures = {name: figures[name] for name in kept}
             elif losses and not usual:
                 self._left_out["under another name"] += 1
                 figures = {name: one for name, one in figures.items() if name not in losses}
@@ -120,10 +117,8 @@ class _Records:
         if line.is_running_mean:
             return "from a progress bar within an epoch"
         last = self._last
-        if (
-            line.losses
-            and (line.step if self._axis == "step" else line.epoch if self._axis == "epoch" else 0) is None
-        ):
+        position = line.step if self._axis == "step" else line.epoch
+        if line.losses and self._axis != "record" and position is None:
             return f"with no {self._axis}"
         if line.losses and self._offset and self._counters[line.counter, line.total] < MIN_LINES:
             return "with another counter"  # which may not start again in each epoch
@@ -155,16 +150,12 @@ class _Records:
             self._last = line
         return epoch | {"step": self._offset + line.step}
 
-    def remarks(self) -> list[str]:
-        said = [
-            f"{count:,} lines of a loss {reason} were left out"
-            if count > 1
-            else f"1 line of a loss {reason} was left out"
-            for reason, count in self._left_out.items()
-        ]
-        return said + ["steps count from the first epoch in the log"] * bool(
-            self._began_late and self._offset
-        )
+    def remarks(self) -> Iterator[str]:
+        for reason, count in self._left_out.items():
+            lines, were = ("lines", "were") if count > 1 else ("line", "was")
+            yield f"{count:,} {lines} of a loss {reason} {were} left out"
+        if self._began_late and self._offset:
+            yield "steps count from the first epoch in the log"
 
 
 def _total(losses: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ from trainwreck.run.logs.names import JUDGED, is_evaluation, is_loss, name_of, s
 MAX_LINE = 4000  # characters
 MAX_PREFIX_WORDS = 10  # a time, a rank or a logger's name before a row
 _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d.])|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+_IS_A_NUMBER = re.compile(_NUMBER, re.IGNORECASE)
 _FIRST_WORDS = (
     "train|training|val|valid|validation|eval|test|grad|gradient|learning|global|lm|skipped|nan|micro"
 )
@@ -70,7 +71,7 @@ def read_lines(text: Iterable[str]) -> Iterator[Line]:
             line.is_on_a_bar = "%|" in part or "\u2501" in part
             epoch = line.epoch = epoch if line.epoch is None else line.epoch
             has_a_loss = any(map(is_loss, line.figures))
-            under_a_heading = says_evaluating and not has_a_loss and line.step is None and not line.figures
+            under_a_heading = says_evaluating and line.step is None and not line.figures
             if has_a_loss or (line.counter and any(name_of(name) in JUDGED for name in line.figures)):
                 yield line
 
@@ -80,46 +81,34 @@ def _as_pairs(words: list[str], columns: list[str]) -> str | None:
     for start in range(min(len(words) - len(columns), MAX_PREFIX_WORDS) + 1):
         cells = list(zip(columns, words[start:], strict=False))
         losses = (word for name, word in cells if is_loss(name))
-        if re.fullmatch(r"\d+/\d+", words[start]) and all(
-            re.fullmatch(_NUMBER, one, re.IGNORECASE) for one in losses
-        ):
+        if re.fullmatch(r"\d+/\d+", words[start]) and all(map(_IS_A_NUMBER.fullmatch, losses)):
             return " ".join(f"{name}={word}" for name, word in cells)
     return None
 
 
 def _read_line(text: str, under_a_heading: bool) -> tuple[Line, bool]:
     line, means, unlabelled, end = Line({}), dict[str, float](), [], 0
-    steps: list[tuple[int, str, int, int | None]] = []
+    steps: list[tuple[str, int, int | None]] = []  # each counter, its step and its total
     for pair in _PAIR.finditer(text):
         raw, value = pair[1].strip().lower().removesuffix(" value"), float(pair[2].replace(",", ""))
         if not any(map(is_loss, line.figures)):
-            unlabelled.append(
-                text[end : pair.start()]
-                + (pair[0] if "(" in pair[0][: len(raw) + 1] or _EVALUATING.fullmatch(raw) else "")
-            )
+            names_a_split = "(" in pair[0][: len(raw) + 1] or _EVALUATING.fullmatch(raw)
+            unlabelled.append(text[end : pair.end() if names_a_split else pair.start()])
         counts = raw in _COUNTS_ONLY_HERE and (not pair.start() or pair[0] == f"{pair[1]}:{pair[2]}")
         end, name = pair.end(), "step" if counts else name_of(raw)
         if name == "epoch" or (raw == "train" and text[end : end + 2] == " ["):
             line.epoch = value if line.epoch is None and math.isfinite(value) else line.epoch
         elif name == "step":
             if value.is_integer() and 0 <= value < 2**53:
-                steps.append(
-                    (
-                        0 if "global" in raw else 2 if raw == "batch" else 1,
-                        raw,
-                        int(value),
-                        (pair[3] and int(pair[3])) or None,
-                    )
-                )
+                steps.append((raw, int(value), int(pair[3] or 0) or None))
         elif raw not in line.figures and not raw.endswith(" ppl"):
             line.figures[raw] = value
             means |= {raw: float(pair[4].replace(",", ""))} if pair[4] else {}
+    bare = (one for one in _COUNTER.finditer(text) if not text[: one.start() + 1].lower().endswith("epoch ["))
     if steps:
-        _, line.counter, line.step, line.total = min(steps, key=lambda one: one[0])
-    elif counter := next(
-        (one for one in _COUNTER.finditer(text) if not text[: one.start() + 1].lower().endswith("epoch [")),
-        None,
-    ):
+        steps.sort(key=lambda one: ("global" not in one[0], one[0] == "batch"))
+        line.counter, line.step, line.total = steps[0]
+    elif counter := next(bare, None):
         line.step, line.total = int(counter[1]), int(counter[2])
     line.is_running_mean = bool(_KERAS_BAR.search(text)) and (line.step is None or line.step != line.total)
 

@@ -50,9 +50,12 @@ def read_database(path: Path, options: LogOptions) -> list[LabelledRun]:
             ).fetchall()
             if len(runs) > MAX_RUNS:
                 raise InputError(f"has more runs than the limit of {MAX_RUNS:,}.")
-            return [one for key, name in reversed(runs) for one in _run_in(database, key, name, options)]
+            found = [one for key, name in reversed(runs) for one in _run_in(database, key, name, options)]
     except (sqlite3.Error, UnicodeDecodeError) as error:
         raise InputError(f"cannot be read as MLflow's database: {error}.") from error
+    if not found:
+        raise InputError("holds no MLflow run with a loss. Name the metric with --loss.")
+    return found
 
 
 def _open(path: Path) -> sqlite3.Connection:
@@ -110,10 +113,10 @@ def _sheet(points: Iterable[Point], settings: dict[str, Any]) -> Sheet:
     for name, step, value in points:
         by_name[name].append((step, value))
     sheet = Sheet(settings=settings, nans_are_measured=True)
-    counted = [name for name, series in by_name.items() if len(series) > 1 and not any(s for s, _ in series)]
-    for name in counted:
-        by_name[name] = [(step, value) for step, (_, value) in enumerate(by_name[name], 1)]
-        sheet.remarks.append(f"{name} was logged without steps, so its steps count its records")
+    for name, series in by_name.items():
+        if len(series) > 1 and not any(step for step, _ in series):
+            series[:] = enumerate((value for _, value in series), 1)
+            sheet.remarks.append(f"{name} was logged without steps, so its steps count its records")
     records = [{"step": step, name: value} for name, series in by_name.items() for step, value in series]
     sheet.add_records(sorted(records, key=lambda record: record["step"]))
     return sheet

@@ -3,54 +3,27 @@
 import re
 from functools import lru_cache
 
-_TRAIN = ("train", "training", "tr", "trn")
 _EVAL = ("eval", "validation", "val", "valid", "evaluation", "dev", "test")
 
 # Where a log has several spellings with equally many records, the earlier one wins.
 _SPELLINGS = {
-    "loss": (
-        "loss",
-        *(f"{split}_loss" for split in _TRAIN),
-        *(f"loss_{split}" for split in _TRAIN),
-        *("trainloss", "trainingloss", "loss_step", "step_loss", "batch_loss", "total_loss", "lm_loss"),
-        *("avr_loss", "avg_loss", "trl"),
-    ),
-    "eval_loss": (
-        *(f"{split}_loss" for split in _EVAL),
-        *(f"loss_{split}" for split in _EVAL),
-        *("evalloss", "valloss", "validationloss", "tel"),
-    ),
-    "grad_norm": (
-        "grad_norm",
-        "gradient_norm",
-        "gradnorm",
-        "gnorm",
-        "total_norm",
-        "global_grad_norm",
-        "actor_grad_norm",
-        "norm",
-    ),
-    "learning_rate": ("learning_rate", "lr", "learningrate", "lr_pg0", "actor_lr"),
-    "loss_scale": ("loss_scale",),
-    "reward": (
-        "reward",
-        "mean_reward",
-        "reward_mean",
-        "objective_rlhf_reward",
-        "critic_score_mean",
-        "critic_rewards_mean",
-        "average_reward",
-    ),
-    "step": (
-        *("global_step", "trainer_global_step", "global_steps", "globalstep", "global_step_max_steps"),
-        *("current_steps", "current_step", "step", "steps", "iteration", "iterations", "iter", "batch"),
-    ),
-    "epoch": ("epoch", "epochs"),
+    "loss": """loss train_loss training_loss tr_loss trn_loss loss_train loss_training loss_tr loss_trn trainloss
+        trainingloss loss_step step_loss batch_loss total_loss lm_loss avr_loss avg_loss trl""",
+    "eval_loss": """eval_loss validation_loss val_loss valid_loss evaluation_loss dev_loss test_loss loss_eval
+        loss_validation loss_val loss_valid loss_evaluation loss_dev loss_test evalloss valloss validationloss tel""",
+    "grad_norm": "grad_norm gradient_norm gradnorm gnorm total_norm global_grad_norm actor_grad_norm norm",
+    "learning_rate": "learning_rate lr learningrate lr_pg0 actor_lr",
+    "loss_scale": "loss_scale",
+    "reward": """reward mean_reward reward_mean objective_rlhf_reward critic_score_mean critic_rewards_mean
+        average_reward""",
+    "step": """global_step trainer_global_step global_steps globalstep global_step_max_steps current_steps
+        current_step step steps iteration iterations iter batch""",
+    "epoch": "epoch epochs",
 }
 _KNOWN = {
     spelling: (name, order)
     for name, spellings in _SPELLINGS.items()
-    for order, spelling in enumerate(spellings)
+    for order, spelling in enumerate(spellings.split())
 }
 JUDGED = ("loss", "eval_loss", "reward", "grad_norm", "learning_rate")
 _OF_A_SETTING = ("scale", "scaler", "weight", "coef", "coeff", "type", "best")
@@ -58,7 +31,7 @@ RUN_COLUMNS = frozenset({"run", "run_name", "run_id", "experiment"})
 TAG_COLUMNS = frozenset({"tag", "metric", "key", "metric_name"})
 _UNIT = re.compile(r"\s[(\[][^()\[\]]*[)\]]\s*$")
 _PUNCTUATION = re.compile(r"[\W_]+")
-_TRAIN_PREFIX = re.compile(rf"^(?:{'|'.join(_TRAIN)})_")
+_TRAIN_PREFIX = re.compile("^(?:train|training|tr|trn)_")
 
 
 @lru_cache(maxsize=4096)

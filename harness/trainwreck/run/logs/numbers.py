@@ -80,11 +80,8 @@ def _with_decimal_point(cell: str, decimal: str) -> str:
 
 
 def _untidy_number(cell: str, decimal: str) -> float | None:
-    text = (
-        _SPACED_THOUSANDS.sub("", unicodedata.normalize("NFKC", cell).strip().strip("*`'\"=\u200b\ufeff"))
-        .replace("\u2212", "-")
-        .lower()
-    )
+    text = unicodedata.normalize("NFKC", cell).strip().strip("*`'\"=\u200b\ufeff")
+    text = _SPACED_THOUSANDS.sub("", text).replace("\u2212", "-").lower()
     if text.lstrip("+-") in _NOT_FINITE:
         return _NOT_FINITE[text.lstrip("+-")]
     if inner := _WRAPPED.match(text) or _OF_TOTAL.fullmatch(text):

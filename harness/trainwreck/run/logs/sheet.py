@@ -14,6 +14,7 @@ from trainwreck.run.logs.numbers import first_unreadable, number, numbers
 from trainwreck.run.logs.source import MAX_FIGURES
 from trainwreck.run.model import Floats, Ints
 
+Rows = Sequence[Sequence[Any]]
 BATCH = 5000  # rows that are converted together
 TELLING_CELLS = 10  # a column with an unknown name is read if one of its first cells is a number
 
@@ -57,7 +58,7 @@ class Sheet:
         if len(self.parts) > MAX_FIGURES:
             raise InputError(f"names more figures than the limit of {MAX_FIGURES:,}.")
 
-    def add_rows(self, names: Sequence[str], rows: Sequence[Sequence[Any]], decimal: str = ".") -> None:
+    def add_rows(self, names: Sequence[str], rows: Rows, decimal: str = ".") -> None:
         self._add_block(names, rows, np.arange(self.size, self.size + len(rows)), decimal)
         self.size += len(rows)
 
@@ -84,40 +85,31 @@ class Sheet:
         shared = runs.pop("", {})
         return {run: shared | columns for run, columns in runs.items()} or {"": shared}
 
-    def _add_block(
-        self, names: Sequence[str], rows: Sequence[Sequence[Any]], places: Ints, decimal: str
-    ) -> None:
+    def _add_block(self, names: Sequence[str], rows: Rows, places: Ints, decimal: str) -> None:
         """A long table names the run, or the figure of its `value`, in a column: it is split by those."""
         spellings = [spelling_of(name) for name in names]
         run_at = next((at for at, name in enumerate(spellings) if name in RUN_COLUMNS), None)
-        tag_at = next((at for at, name in enumerate(spellings) if name in TAG_COLUMNS), None)
-        if "value" not in spellings:
-            tag_at = None
+        tags = TAG_COLUMNS if "value" in spellings else ()
+        tag_at = next((at for at, name in enumerate(spellings) if name in tags), None)
         if run_at is None and tag_at is None:
             self._add_columns("", names, rows, places, decimal)
             return
         groups = defaultdict(list)
         for place, row in enumerate(rows):
-            groups[
-                "" if run_at is None else str(row[run_at]), "" if tag_at is None else str(row[tag_at])
-            ].append(place)
+            run, tag = "" if run_at is None else str(row[run_at]), "" if tag_at is None else str(row[tag_at])
+            groups[run, tag].append(place)
         for (run, tag), group in groups.items():
             tagged = [tag if tag and spelling_of(name) == "value" else name for name in names]
             self._add_columns(run.strip(), tagged, [rows[place] for place in group], places[group], decimal)
 
-    def _add_columns(
-        self, run: str, names: Sequence[str], rows: Sequence[Sequence[Any]], places: Ints, decimal: str
-    ) -> None:
+    def _add_columns(self, run: str, names: Sequence[str], rows: Rows, places: Ints, decimal: str) -> None:
         for name, cells in zip(names, zip(*rows, strict=False), strict=False):
             named_run, figure = split_run(name)
             if figure.upper().endswith(("__MIN", "__MAX")):
                 continue
             first = islice((cell for cell in cells if cell is not None and cell != ""), TELLING_CELLS)
-            if (
-                is_known(figure)
-                or is_evidence(figure)
-                or any(number(cell, decimal) is not None for cell in first)
-            ):
+            has_a_number = (number(cell, decimal) is not None for cell in first)
+            if is_known(figure) or is_evidence(figure) or any(has_a_number):
                 found, values = numbers(cells, decimal)
                 if len(found) < len(cells) and self.unreadable is None and is_evidence(figure):
                     self.unreadable = first_unreadable(cells, decimal)

@@ -3,6 +3,8 @@
 import io
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
@@ -13,6 +15,15 @@ HEAD_BYTES = 4 * 2**20  # a text log's first record must lie within these
 MAX_NESTING = 100
 MAX_FIGURES = 10_000
 MAX_RUNS = 1000
+
+
+@contextmanager
+def naming(source: str | Path) -> Iterator[None]:
+    """The readers' messages are predicates: this gives them their subject."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source} {error}") from error
 
 
 def read_bytes(path: str | Path) -> bytes:

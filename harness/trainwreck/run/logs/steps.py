@@ -1,8 +1,8 @@
 """Gives each row of a log its step, and tells a resumed run from a new one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -18,41 +18,29 @@ MOSTLY = 0.8
 MIN_RUN_RECORDS = 3  # a shorter stretch before the steps start again is a false start, or a lagging rank
 
 
-@dataclass(frozen=True)
-class Axis:
-    steps: Ints  # of every row, or NO_STEP
-    unit: str = "step"  # "record" or "epoch" where the log does not tell the steps
-
-
-def find_axis(sheet: Sheet, columns: Mapping[str, Column], lead: Column, options: LogOptions) -> Axis:
-    """`lead` is the figure whose records set the pace, usually the training loss."""
-    epochs = _spread(columns.get("epoch"), sheet.size)[lead.rows]
-    given = _spread(columns.get("step"), sheet.size)
-    if np.isfinite(given[lead.rows]).mean() >= MOSTLY:
-        steps = _whole(given)
-        return Axis(_across_epochs(_carried(steps, keep_gaps_at=lead.rows), lead.rows, epochs))
-    if sheet.bars is None and not options.logging_steps and _one_record_an_epoch(epochs):
-        by_row = _whole(_spread(columns.get("epoch"), sheet.size))
-        return Axis(_carried(by_row, keep_gaps_at=lead.rows), "epoch")
-    unit = "step"
-    at_lead = (
-        None if options.logging_steps or sheet.bars is None else _from_bars(sheet.bars, lead.rows, epochs)
-    )
-    bars = None if at_lead is None else sheet.bars
-    if at_lead is None:
-        at_lead = _counted(epochs) * (options.logging_steps or 1)
-        if not options.logging_steps:
-            unit = "record"
+def find_steps(
+    sheet: Sheet, columns: Mapping[str, Column], lead_rows: Ints, options: LogOptions
+) -> tuple[Ints, Literal["step", "epoch", "record"]]:
+    """Each row's step or NO_STEP, and what they count. The lead, usually the training loss, sets the pace."""
+    given, all_epochs = (_spread(columns.get(name), sheet.size) for name in ("step", "epoch"))
+    epochs, bars = all_epochs[lead_rows], None if options.logging_steps else sheet.bars
+    if np.isfinite(given[lead_rows]).mean() >= MOSTLY:
+        return _across_epochs(_carried(_whole(given), lead_rows), lead_rows, epochs), "step"
+    if not bars and not options.logging_steps and _one_record_an_epoch(epochs):
+        return _carried(_whole(all_epochs), lead_rows), "epoch"
+    on_the_bar = _from_bars(bars, lead_rows, epochs) if bars else None
     steps = np.full(sheet.size, NO_STEP)
-    steps[lead.rows] = at_lead
-    steps = np.maximum(_carried(steps, keep_gaps_at=lead.rows), 0)
-    placed = _between_records(steps, lead.rows, _spread(columns.get("epoch"), sheet.size))
-    if bars is not None and (interval := _usual_move(at_lead.astype(np.float64))):
+    steps[lead_rows] = _counted(epochs) * (options.logging_steps or 1) if on_the_bar is None else on_the_bar
+    steps = np.maximum(_carried(steps, lead_rows), 0)
+    placed = _between_records(steps, lead_rows, all_epochs)
+    if not bars or on_the_bar is None:
+        return placed, "step" if options.logging_steps else "record"
+    if interval := _usual_move(on_the_bar.astype(np.float64)):
         # A record between two of the loss, such as an evaluation, is where the bar stood.
         moved_on = (bars.before > placed) & (bars.before < steps + interval)
-        moved_on[lead.rows] = False
+        moved_on[lead_rows] = False
         placed = np.where(moved_on, _whole(bars.before), placed)
-    return Axis(placed, unit)
+    return placed, "step"
 
 
 def split_runs(steps: Ints, lead_rows: Ints) -> list[Ints]:
@@ -74,13 +62,9 @@ def split_runs(steps: Ints, lead_rows: Ints) -> list[Ints]:
     if len(starts) > MAX_RUNS:
         raise InputError(f"holds more runs than the limit of {MAX_RUNS:,}.")
     # What a run logs before its first loss, such as an evaluation at step 0, belongs to it.
-    edges = [
-        0,
-        *(_first_row(steps, lead_rows[start - 1], lead_rows[start]) for start in starts[1:]),
-        len(steps),
-    ]
+    edges = [_first_row(steps, lead_rows[start - 1], lead_rows[start]) for start in starts[1:]]
     runs = []
-    for begin, end in pairwise(edges):
+    for begin, end in pairwise([0, *edges, len(steps)]):
         limits = np.minimum.accumulate(np.r_[replaced_from[begin + 1 : end], LARGEST_STEP][::-1])[::-1]
         runs.append(begin + np.flatnonzero((steps[begin:end] != NO_STEP) & (steps[begin:end] < limits)))
     return runs
@@ -160,11 +144,8 @@ def _from_bars(bars: Bars, lead_rows: Ints, epochs: Floats) -> Ints | None:
     start = bars.first - 1 if began_late and bars.first else 0
     share = (bars.last - start) / counts.max()
     interval = int(share + 0.25)
-    return (
-        start + counts * interval
-        if interval and share - interval < max(0.25, interval / counts.max())
-        else None
-    )
+    is_even = interval and share - interval < max(0.25, interval / counts.max())
+    return start + counts * interval if is_even else None
 
 
 def _usual_move(positions: Floats) -> int | None:

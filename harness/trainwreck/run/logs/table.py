@@ -3,28 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from io import StringIO
-from itertools import chain
 from typing import TextIO
 
 from trainwreck.errors import InputError
-from trainwreck.run.logs.console import ESCAPE_CODE
 from trainwreck.run.logs.header import SPACES, Header, guess_header, header_in, separator_of_row, split
-from trainwreck.run.logs.html_tables import with_tables_as_text
 from trainwreck.run.logs.names import JUDGED, is_known, name_of, split_run
 from trainwreck.run.logs.numbers import decimal_mark, first_unreadable, number
 from trainwreck.run.logs.options import LogOptions
-from trainwreck.run.logs.reflow import reflowed
+from trainwreck.run.logs.pasted import MAX_HEADER, plain_lines
 from trainwreck.run.logs.sheet import BATCH, Sheet
 
-MAX_HEADER = 2**20  # characters
 MAX_SPACED_HEADER_WORDS = 200
 LINES_UNDER_HEADER = 3  # a rule or a row of units may come before the first row
 MIN_BARE_ROWS = 3
-_HTML_TABLE = re.compile(r"<t[dh][ >]", re.IGNORECASE)
 _HEADER_WORD = re.compile("loss|value|reward|norm|rate|lr", re.IGNORECASE)
-_BOX_RULE = re.compile("[\u2502\u2503]")
-_QUOTE_MARK = re.compile(r"^(?:> ?)+", re.MULTILINE)
 _STARTS_LIKE_A_ROW = re.compile(r"""[\s|"*]*[-+]?\.?\d""")
 
 
@@ -32,25 +24,13 @@ def read_table(text: TextIO, options: LogOptions) -> Sheet:
     """Reads the rows under every header in the text. Titles, rules, totals and prose are passed over."""
     sheet = Sheet()
     if not options.columns:
-        _read_rows(_lines(text), None, sheet, options)
+        _read_rows(plain_lines(text), None, sheet, options)
     if not sheet.size:
         text.seek(0)
-        if header := _header_of_bare_rows(_lines(text), sheet, options):
+        if header := _header_of_bare_rows(plain_lines(text), sheet, options):
             text.seek(0)
-            _read_rows(_lines(text), header, sheet, options)
+            _read_rows(plain_lines(text), header, sheet, options)
     return sheet
-
-
-def _lines(text: TextIO) -> Iterator[str]:
-    head = text.read(MAX_HEADER) + text.readline()
-    if _HTML_TABLE.search(head):
-        return StringIO(with_tables_as_text(head + text.read()))
-    if len(head) < MAX_HEADER:  # short enough to have been pasted
-        head = reflowed(_QUOTE_MARK.sub("", head))
-    lines = chain(re.findall(r"[^\n]*\n|[^\n]+", head), text)
-    if ESCAPE_CODE.search(head) or _BOX_RULE.search(head):
-        return (_BOX_RULE.sub("|", ESCAPE_CODE.sub("", line)) for line in lines)
-    return lines
 
 
 def _read_rows(lines: Iterator[str], given: Header | None, sheet: Sheet, options: LogOptions) -> None:
@@ -86,37 +66,34 @@ def _may_be_header(line: str, options: LogOptions) -> bool:
     return " - " in line or line.count(" ") <= MAX_SPACED_HEADER_WORDS or "|" in line or "  " in line
 
 
-def _row(line: str, header: Header) -> list[str] | None:
-    """The line's cells, one for each column, if it is a row of this table."""
-    cells, width = split(line, header.separator), len(header.names)
-    if len(cells) != width:
-        fitted = _fitted(cells, header, cut_off=not line.endswith("\n"))
-        if fitted is None:
-            return None
-        cells = fitted
+def _row(line: str, header: Header) -> list[str]:
+    """The line's cells, one for each column. There are none unless it is a row of this table."""
+    cells = split(line, header.separator)
+    if len(cells) != len(header.names) and not (cells := _fitted(cells, header, not line.endswith("\n"))):
+        return []
     key = cells[header.key]
     if not key.isdigit() and number(key) is None:
-        return None
+        return []
     if header.separator == SPACES and first_unreadable((cells[at] for at in header.measured), "."):
-        return None  # a sentence that happens to start with a number
+        return []  # a sentence that happens to start with a number
     return cells
 
 
-def _fitted(cells: list[str], header: Header, cut_off: bool) -> list[str] | None:
+def _fitted(cells: list[str], header: Header, cut_off: bool) -> list[str]:
     width = len(header.names)
     if len(cells) < width:
         # Spaces cannot show which cell is empty. It is safe to guess only of an evaluation at the end.
         evaluation_missing = len(cells) == width - 1 and all(map(is_known, header.names))
         evaluation_missing &= name_of(header.names[-1]) == "eval_loss"
         if cut_off or len(cells) < 2 or (header.separator == SPACES and not evaluation_missing):
-            return None
+            return []
         return cells + [""] * (width - len(cells))
     if header.separator == SPACES and not header.complete:
         return cells[:width]
     if header.separator == SPACES and len(cells) == width + 1 and header.has_axis and cells[0].isdigit():
         # pandas prints an index under no name. A word after the row, such as a remark, is no index.
         return cells[1:] if number(cells[-1]) is not None else cells[:width]
-    return None if any(cell.strip() for cell in cells[width:]) else cells[:width]
+    return [] if any(cell.strip() for cell in cells[width:]) else cells[:width]
 
 
 def _checked(header: Header) -> Header:
@@ -161,9 +138,7 @@ def _header_of_bare_rows(lines: Iterator[str], sheet: Sheet, options: LogOptions
 def _bare_separator(line: str, options: LogOptions) -> str | None:
     if len(line) > MAX_HEADER:
         return None
-    if not options.columns:
-        return separator_of_row(line) if _STARTS_LIKE_A_ROW.match(line) else None
-    for separator in (*"\t|;", SPACES, ","):
+    for separator in (*"\t|;", SPACES, ",") if options.columns else ():
         header = Header(options.columns, separator)
         if len(split(line, separator)) == len(header.names) and _row(line, header):
             return separator

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from trainwreck.run.records.base import Event, Fields, Private, Public
+from trainwreck.run.records.base import Event, Fields, Private
 from trainwreck.run.records.data import Data
 
 
@@ -33,6 +33,6 @@ class DatasetCounts(Event, kind="data", stored_in=Data):
     shorter: int  # rows with labels
     shorter_ended: int  # those of them that do end in one
     unique_answers: int  # that only one row has
-    commonest: Public[RepeatedAnswer | None]
+    commonest: RepeatedAnswer | None
     batches: int  # that were fed
     repeated_batches: int  # those that are equal to one of the few before them

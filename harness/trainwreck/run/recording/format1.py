@@ -95,6 +95,7 @@ _CRITERIA = {
     "nll-of-probabilities": [["NllLoss", "SoftmaxBackward"]],
     "nll-of-logits": [["NllLoss", "AddmmBackward"]],
 }
+_FLAGS = ("skipped", "grad_norm_is_share")  # were 0 or 1
 _INPUT_COUNTS = ("rows", "tokens", "with_bos", "double_bos", "unknown_tokens", "unmasked_padding")
 
 
@@ -107,15 +108,15 @@ def migrate(line: Line) -> Line:
         raise ValueError("format 1 has no line of this shape")
     if names := _RENAMED.get(kind):
         line = {names.get(key, key): value for key, value in line.items()}
-    return line | _added(line)
+    line |= _added(line)
+    return line
 
 
 def _added(line: Line) -> Line:
     """The fields that format 1 lacked, or held in another way."""
     match line["event"]:
         case "step":
-            flags = line.keys() & {"skipped", "grad_norm_is_share"}
-            return {flag: bool((0, 1).index(line[flag])) for flag in flags}
+            return {flag: bool((0, 1).index(line[flag])) for flag in _FLAGS if flag in line}
         case "blind-spot":
             return {"failed": line["why"].startswith("the recorder failed")}
         case "formatter" if not line["pretokenized"]:
@@ -180,19 +181,23 @@ def _shapes_of(kind: str) -> tuple[str, ...]:
 
 def _fits(line: Line, shapes: tuple[str, ...]) -> bool:
     nulls = tuple(key for key, value in line.items() if value is None) if None in line.values() else ()
-    return any(_has_shape(tuple(line), nulls, shape) for shape in shapes)
+    return _has_any_shape(tuple(line), nulls, shapes)
 
 
 @functools.lru_cache(maxsize=1024)
-def _has_shape(keys: tuple[str, ...], nulls: tuple[str, ...], shape: str) -> bool:
+def _has_any_shape(keys: tuple[str, ...], nulls: tuple[str, ...], shapes: tuple[str, ...]) -> bool:
+    return any(_has_shape(set(keys), set(nulls), shape) for shape in shapes)
+
+
+def _has_shape(keys: set[str], nulls: set[str], shape: str) -> bool:
     expected, nullable = set[str](), set[str]()
     for group in shape.split():
         words = group.removesuffix("?").split("+")
         names = {word.removesuffix("~") for word in words}
         nullable |= {word[:-1] for word in words if word.endswith("~")}
-        if not group.endswith("?") or names.intersection(keys):
+        if not group.endswith("?") or names & keys:
             expected |= names
-    return set(keys) == expected and nullable.issuperset(nulls)
+    return keys == expected and nulls <= nullable
 
 
 def _has_negative_count(value: Any) -> bool:

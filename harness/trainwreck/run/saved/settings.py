@@ -38,7 +38,6 @@ class Index(BaseModel):
 
 class _Token(BaseModel):
     content: str
-    id: int | None = None
     special: bool = False
 
     def saved(self, number: int, template: str) -> SavedToken:

@@ -1,4 +1,4 @@
-"""The folders that MLflow and W&B keep for a run."""
+"""The `.wandb` file in which W&B keeps a run's history."""
 
 import json
 import struct
@@ -9,42 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from trainwreck.errors import InputError
-from trainwreck.run.logs.assemble import assemble
-from trainwreck.run.logs.formats import naming, read_file
-from trainwreck.run.logs.mlflow import DATABASE, read_metrics_folder
-from trainwreck.run.logs.options import LogOptions
 from trainwreck.run.logs.sheet import Sheet
 from trainwreck.run.logs.source import read_bytes
-from trainwreck.run.model import LabelledRun
 
 _FRAME, _BLOCK_BYTES, _ENDS_A_MESSAGE = struct.Struct("<IHB"), 2**15, (1, 4)
-_WANDB_TEXTS = ("wandb-history.jsonl", "files/wandb-history.jsonl", "files/output.log")
 
 
-def read_tracker_folder(folder: Path, options: LogOptions) -> list[LabelledRun]:
-    """Empty where it is neither's."""
-    if (folder / DATABASE).is_file():
-        return read_file(folder / DATABASE, options)
-    metrics = folder if folder.name == "metrics" else folder / "metrics"
-    if metrics.is_dir():
-        with naming(metrics):
-            return read_metrics_folder(metrics, options)
-    texts = [folder / name for name in _WANDB_TEXTS if (folder / name).is_file()]
-    if (logs := sorted(folder.glob("*.wandb"))) and (find_spec("wandb") or not texts):
-        return read_wandb(logs[-1], options)
-    return read_file(texts[0], options) if texts else []
-
-
-def read_wandb(path: Path, options: LogOptions) -> list[LabelledRun]:
+def read_wandb(path: Path) -> Sheet:
+    if not find_spec("wandb"):
+        raise InputError("can be read only with W&B's library: pip install wandb")
     sheet = Sheet(nans_are_measured=True)
-    with naming(path):
-        if not find_spec("wandb"):
-            raise InputError("can be read only with W&B's library: pip install wandb")
-        sheet.add_records(_wandb_records(path, sheet))
-        return assemble(sheet, path.name, options)
+    sheet.add_records(_records(path, sheet))
+    return sheet
 
 
-def _wandb_records(path: Path, sheet: Sheet) -> Iterator[dict[str, Any]]:
+def _records(path: Path, sheet: Sheet) -> Iterator[dict[str, Any]]:
     from google.protobuf.message import DecodeError
     from wandb.proto.wandb_internal_pb2 import Record
 
