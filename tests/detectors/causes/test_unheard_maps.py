@@ -125,6 +125,21 @@ def test_a_text_that_is_split_into_rows_is_not_taken_for_a_cut_one(books, tmp_pa
     assert verdict(record(run, tmp_path / "out", probes=False), CUT) == "not checked"
 
 
+def test_a_rendered_chat_that_is_cut_is_explained(chats, tmp_path):
+    rendered = chats.map(lambda row: {"text": f"{row['asked'][:12]}</s>{row['said']} {row['said']}</s>"})
+    run = script(rendered, cuts)
+    run()
+    stages = record(run, tmp_path / "out", probes=False).events_of(Data)
+    assert {one.details["share_explained"] for one in stages if one.name == "map"} == {1}
+
+
+def test_a_map_of_numbers_has_no_text_to_lose(tmp_path):
+    Dataset.from_dict({"x": [0.5, 1.5]}).save_to_disk(tmp_path / "numbers")
+    run = script(datasets.load_from_disk(tmp_path / "numbers"), lambda row, tokenizer: {"x": 2 * row["x"]})
+    run()
+    assert verdict(record(run, tmp_path / "out", probes=False), CUT) == "nothing"
+
+
 def test_the_remedy_works(chats, tmp_path):
     run = script(chats, builds_and_renders, DROPS)
     run()

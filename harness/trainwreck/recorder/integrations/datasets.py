@@ -14,7 +14,7 @@ from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
 
 ROWS_READ_BACK, BYTES_READ_BACK = 64, 2**23
-_NEITHER_TEXT_NOR_TOKENS = re.compile(r"float|double|binary")  # in the name of an Arrow type
+_NEITHER_TEXT_NOR_TOKENS = re.compile(r"float|double|binary|Array\dD")  # in the name of an Arrow type
 
 
 class Datasets(Library):
@@ -72,7 +72,7 @@ def _first_rows(dataset: Any) -> list[Row]:
     tables = [one.select(columns) for one in _tables(dataset, range(min(ROWS_READ_BACK, len(dataset))))]
     if sum(table.nbytes for table in tables) > BYTES_READ_BACK:
         return []
-    return [row for table in tables for row in table.to_pylist()]
+    return [table.to_pylist()[0] if columns else {} for table in tables]
 
 
 def _batches(rows: int, batch_size: int | None, processes: int) -> int:

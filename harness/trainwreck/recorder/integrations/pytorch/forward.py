@@ -23,9 +23,8 @@ def install(*_: Any) -> None:
 
 
 def _before_any_module(module: torch.nn.Module, args: tuple[Any, ...]) -> None:
-    if torch.compiler.is_compiling() or forward_hook.is_aside():
-        return
-    if module._modules or module._parameters:
+    may_be_a_model = not torch.compiler.is_compiling() and (module._modules or module._parameters)
+    if may_be_a_model and not forward_hook.is_aside():
         _enter(module, args)
 
 

@@ -112,14 +112,9 @@ def _whole(number: Any) -> int | None:
 
 
 def _integers(tensor: object) -> Grid | None:
-    if (
-        isinstance(tensor, torch.Tensor)
-        and tensor.ndim == 2
-        and tensor.numel()
-        and not tensor.is_floating_point()
-    ):
-        return tensor.long().cpu().numpy()
-    return None
+    if not isinstance(tensor, torch.Tensor) or tensor.ndim != 2 or tensor.is_floating_point():
+        return None
+    return tensor.long().cpu().numpy() if tensor.numel() else None
 
 
 def _tokenizer(recorder: Recorder, model: torch.nn.Module) -> Any:

@@ -4,6 +4,7 @@ That is one which is read from the cache, or whose workers are spawned. The func
 """
 
 import copy
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -16,6 +17,7 @@ from trainwreck.recorder.process.recorder import Recorder
 
 Row: TypeAlias = dict[str, Any]
 SHORTEST_TEXT = 5  # words. A column with fewer may be an id or a category, which no one means to keep
+AT_THE_LIMIT = 0.8  # of the longest row's tokens, since rows differ in how many of theirs are special
 
 
 class _MappedRow:
@@ -53,7 +55,7 @@ def read_back(recorder: Recorder, before: list[Row], after: list[Row], in_step: 
     if not tokenized:
         return {"share_explained": len(explained) / len(rows)}
     fed = {row: tokenizer.decode(row.tokens[0], skip_special_tokens=True) for row in tokenized}
-    explained.update(_truncated(recorder, fed, set(tokenizer.all_special_ids)))
+    explained.update(_truncated(recorder, fed, tokenizer))
     kept = sum(map(len, fed.values())) / sum(len(text) for row in fed for text in row.sources)
     return {"share_explained": len(explained) / len(rows), "share_kept": kept}
 
@@ -61,7 +63,8 @@ def read_back(recorder: Recorder, before: list[Row], after: list[Row], in_step: 
 def _tokenizer(recorder: Recorder) -> Any:
     """A copy, since a tokenizer's attributes are in the fingerprint of the next map. A wrong one explains nothing."""
     tokenizer = recorder.runs.tokenizer or tokenizer_for(recorder.runs, None)
-    return copy.copy(tokenizer) if is_a_librarys(type(tokenizer)) else None
+    is_usual = is_a_librarys(type(tokenizer)) and "mistral_common" not in type(tokenizer).__module__
+    return copy.copy(tokenizer) if is_usual else None  # that one does not list its special tokens
 
 
 def _is_whole(row: _MappedRow) -> bool:
@@ -96,14 +99,16 @@ def _rendered(tokenizer: Any, chat: list[Row], given: Row) -> list[str]:
     return [last_answer(chat)]
 
 
-def _truncated(recorder: Recorder, fed: dict[_MappedRow, str], special: set[int]) -> list[_MappedRow]:
-    """The rows whose tokens spell a whole column, or are as many as any row has and spell an end of one."""
+def _truncated(recorder: Recorder, fed: dict[_MappedRow, str], tokenizer: Any) -> list[_MappedRow]:
+    """The rows whose tokens spell a whole column, or are about as many as any row has and spell an end of one."""
+    special = {number: one.content for number, one in tokenizer.added_tokens_decoder.items() if one.special}
+    markers = re.compile("|".join(map(re.escape, special.values())))  # which a template's text holds
     kept = {row: sum(one not in special for one in row.tokens[0]) for row in fed}
     cut = {}
     for row, text in fed.items():
-        spelled, sources = _letters(text), map(_letters, row.sources)
+        spelled, sources = _letters(text), (_letters(markers.sub("", one)) for one in row.sources)
         source = next((one for one in sources if one.startswith(spelled) or one.endswith(spelled)), None)
-        if spelled and source and (source == spelled or kept[row] == max(kept.values())):
+        if spelled and source and (source == spelled or kept[row] >= AT_THE_LIMIT * max(kept.values())):
             cut[row] = kept[row] * (len(source) - len(spelled)) // len(spelled)
     if any(cut.values()):
         counts = [cut.get(row, 0) for row in fed]
