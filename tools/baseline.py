@@ -15,7 +15,7 @@ from trainwreck.bench.results import Results, read_results, results_json
 from trainwreck.bench.scaffold import left_to_fill
 from trainwreck.bench.scoreboard.scores import with_tools
 from trainwreck.bench.scoring import ADMISSION_SEEDS
-from trainwreck.cli.running import DEFAULT_TIME_LIMIT, Device, Ids, Jobs, Resume, default_jobs, run_and_report
+from trainwreck.cli.running import DEFAULT_TIME_LIMIT, Ids, Jobs, Resume, default_jobs, run_and_report
 from trainwreck.errors import InputError, exit_on_bad_input
 
 CHECKOUT = Path()
@@ -52,8 +52,8 @@ def baseline(
 
     # Each renewed case's page quotes the command, so it does not list the others.
     command = f"nox -s baseline -- {ids[0] if len(ids) == 1 else 'ID...'}" if ids else "nox -s baseline"
-    slots = jobs or default_jobs(Device.cpu)
-    request = Request(command, OUT, ADMISSION_SEEDS, True, "cpu", slots, DEFAULT_TIME_LIMIT, resume)
+    slots = jobs or default_jobs()
+    request = Request(command, OUT, slots, DEFAULT_TIME_LIMIT, ADMISSION_SEEDS, attempts=True, resume=resume)
     # These need no training of their own, so their scores are never older than ours.
     log_readers = {name: load_tool(name) for name in tool_names() if evidence_of(name) == LOG}
     new, status = run_and_report(chosen, request, then=lambda results: with_tools(results, log_readers, OUT))
@@ -64,7 +64,7 @@ def baseline(
         BASELINE.write_text(results_json(results), encoding="utf-8")
         write_docs(results, CHECKOUT)
         print(f"Wrote {BASELINE} and the pages.")
-    if left_out := [case.id for case in new.everything if case.status in ("skipped", "error")]:
+    if left_out := [case.id for case in new.everything if not case.ran]:
         print(f"Not renewed: {', '.join(left_out)}")
     refused = any(case.admission and not case.admission.admitted for case in new.cases)
     raise typer.Exit(1 if refused else status)

@@ -21,7 +21,7 @@ def renewed(old: Results | None, new: Results, ids: Collection[str]) -> Results:
 
     A case that was skipped or crashed measured nothing, so it never displaces a measurement.
     """
-    fresh = {case.id: case for case in new.everything if case.status not in ("skipped", "error")}
+    fresh = {case.id: case for case in new.everything if case.ran}
     before = old.everything if old else ()
     kept = {case.id: case for case in before if case.id in ids and case.id not in fresh}
     environment = new.environment

@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import typer
-from rich.text import Text
 
 from trainwreck.bench.case import BROKEN, FIXED, Case, load_cases
 from trainwreck.bench.folder import claimed
@@ -40,16 +39,16 @@ def lengthened(script: str) -> str | None:
 
 def longer(ids: running.Ids = None, seeds: running.Seeds = 1, jobs: running.Jobs = None) -> None:
     """Exits with 1 where a harm to the model is declared and `broken` now meets the bound."""
-    slots = jobs or running.default_jobs(running.Device.cpu)
+    slots = jobs or running.default_jobs()
     limit = TIMES * running.DEFAULT_TIME_LIMIT
-    request = Request("python -m tools.longer", OUT, seeds, False, "cpu", slots, limit, False)
+    request = Request("python -m tools.longer", OUT, slots, limit, seeds)
     with TemporaryDirectory() as folder, claimed(OUT):
         chosen = [case for case in load_cases(ids or ()) if not (case.is_control or case.is_gone)]
         copied = [case.id for case in chosen if _copy(case, Path(folder))]
         if not copied:
             raise InputError("none of these cases bites here and has a constant STEPS or EPOCHS")
         results = run_suite(load_cases(copied, Path(folder)), request, running.tell)
-    rows = [[Text(cell) for cell in _row(case)] for case in results.cases]
+    rows = [_row(case) for case in results.cases]
     print_table(["Case", "Harm", "Bound", BROKEN, FIXED, "Still fails"], rows)
     if left_out := [case.id for case in chosen if case.id not in copied]:
         print(f"Not run, for want of a constant STEPS or EPOCHS: {', '.join(left_out)}")
@@ -70,7 +69,7 @@ def _still_fails(case: CaseResult) -> bool:
 
 def _row(case: CaseResult) -> list[str]:
     outcomes = [wording.summary([run.outcome for run in case.finished(arm)]) for arm in (BROKEN, FIXED)]
-    verdict = case.status if case.status in ("skipped", "error") else wording.yes_no(_still_fails(case)).text
+    verdict = wording.yes_no(_still_fails(case)) if case.ran else case.status
     return [case.id, case.harm or wording.NOT_MEASURED, str(case.bound), *outcomes, verdict]
 
 

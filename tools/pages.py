@@ -166,7 +166,7 @@ def _scoreboard_page(peers: Results, baseline: Results) -> str:
 
 def _scoreboard_section(results: Results, baseline: Results) -> list[str]:
     headings, rows = scoreboard.matrix(results)
-    cells = [[cell.text for cell in row] for row in rows if any(cell.text != "n/a" for cell in row[1:])]
+    cells = [row for row in rows if any(cell != "n/a" for cell in row[1:])]
     versions = ", ".join(
         f"{name} {found}" for name, found in results.environment.versions.items() if name in results.tools
     )
@@ -226,11 +226,7 @@ def _results_page(results: Results, stacks: Stacks) -> str:
     ):
         about = ["Family", "Lies in", "Fidelity", "Harm", "Reported"] if title == "Cases" else ["Run"]
         linked = [
-            [
-                _link(case),
-                *(cell.text for cell in row[1:]),
-                *([case.title] if case.is_control else _labels(case)),
-            ]
+            [_link(case), *row[1:], *([case.title] if case.is_control else _labels(case))]
             for case, row in zip(cases, rows, strict=True)
         ]
         if linked:
@@ -244,7 +240,7 @@ def _results_page(results: Results, stacks: Stacks) -> str:
 
 def _labels(case: CaseResult) -> list[str]:
     labels = (case.family, case.lies_in, case.fidelity, case.harm)
-    return [*(label or "" for label in labels), wording.yes_no(case.reported).text]
+    return [*(label or "" for label in labels), wording.yes_no(case.reported)]
 
 
 def _case_block(case: CaseResult, environment: Environment) -> str:

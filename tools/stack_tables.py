@@ -38,7 +38,7 @@ def stack_outcomes(stacks: Mapping[str, Results], case_id: str) -> tuple[list[st
                 wording.summary([run.outcome for run in case.finished(arm)])
                 for arm in (BROKEN, case.healthy_arm)
             ),
-            wording.admitted_cell(case).text,
+            wording.admitted_cell(case),
         ]
         for name, results in stacks.items()
         for case in results.cases
@@ -48,7 +48,7 @@ def stack_outcomes(stacks: Mapping[str, Results], case_id: str) -> tuple[list[st
 
 
 def verdict(case: CaseResult) -> str:
-    if case.status in ("skipped", "error") or not case.has_fault:
+    if not case.ran or not case.has_fault:
         word = wording.status_word(case)
     elif case.as_declared(case.healthy_arm) < case.seeds:
         word = "the fix fails"

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
 from tools.committed import STACKS, read_stacks
 from tools.stack_tables import stack_matrix
@@ -29,8 +28,8 @@ def run(
     """One seed of the suite, and all that admission needs of the bugs that upstream has fixed."""
     chosen = load_cases(ids or ())
     command = " ".join(["nox -s stacks", *(["--", *ids] if ids else [])])
-    slots = running.default_jobs(running.Device.cpu)
-    request = Request(command, OUT / stack, 1, False, "cpu", slots, running.DEFAULT_TIME_LIMIT, resume)
+    slots = running.default_jobs()
+    request = Request(command, OUT / stack, slots, running.DEFAULT_TIME_LIMIT, resume=resume)
 
     def add_fixed_bugs(results: Results) -> Results:
         thorough = replace(request, seeds=ADMISSION_SEEDS, attempts=True)
@@ -47,8 +46,7 @@ def run(
 @app.command()
 def show() -> None:
     """Set the stacks' results side by side."""
-    headings, rows = stack_matrix(read_stacks(OUT))
-    print_table(headings, [[Text(cell) for cell in row] for row in rows])
+    print_table(*stack_matrix(read_stacks(OUT)))
 
 
 if __name__ == "__main__":

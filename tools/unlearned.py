@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import typer
-from rich.text import Text
 
 from trainwreck.bench.case import Case, load_cases
 from trainwreck.bench.folder import claimed
@@ -15,7 +14,8 @@ from trainwreck.bench.job import Job, read_receipt
 from trainwreck.bench.plan import Request, plan_case
 from trainwreck.bench.report import wording
 from trainwreck.bench.report.terminal import print_table
-from trainwreck.bench.suite import run_forked
+from trainwreck.bench.sources import library_imports
+from trainwreck.bench.suite import run_jobs
 from trainwreck.cli import running
 from trainwreck.errors import exit_on_bad_input
 
@@ -44,27 +44,20 @@ def without_learning(cases: list[Case], request: Request) -> dict[str, tuple[flo
             for plan in plans
             if not plan.skipped
         }
-
-        def ended(job: Job) -> list[Job]:
-            running.tell(f"{job.case}: {job.name}")
-            return healthy.get(job, []) if _succeeded(job) else []
-
-        run_forked(list(healthy), [plan.case for plan in plans], request, ended)
+        run_jobs(healthy, library_imports(plan.case.folder for plan in plans), request, running.tell)
         return {plan.case.id: _judge(plan.case, healthy.get(plan.preparation, [])) for plan in plans}
 
 
 def unlearned(ids: running.Ids = None, jobs: running.Jobs = None) -> None:
     """Exits with 1 where a model that learned nothing meets the bound, or the arm did not run."""
-    slots = jobs or running.default_jobs(running.Device.cpu)
-    request = Request(
-        "python -m tools.unlearned", OUT, 1, False, "cpu", slots, running.DEFAULT_TIME_LIMIT, False
-    )
+    slots = jobs or running.default_jobs()
+    request = Request("python -m tools.unlearned", OUT, slots, running.DEFAULT_TIME_LIMIT)
     cases = load_cases(ids or ())
     found = without_learning(cases, request)
     rows = [
         [case.id, str(case.bound), wording.number(found[case.id][0]), found[case.id][1]] for case in cases
     ]
-    print_table(["Case", "Bound", "Outcome", "Verdict"], [[Text(cell) for cell in row] for row in rows])
+    print_table(["Case", "Bound", "Outcome", "Verdict"], rows)
     raise typer.Exit(any(verdict != FAILS for _, verdict in found.values()))
 
 
@@ -75,7 +68,7 @@ def _copy(case: Case, shelf: Path) -> Case:
 
 
 def _succeeded(job: Job) -> bool:
-    receipt = read_receipt(job)
+    receipt = read_receipt(job.folder)
     return receipt is not None and receipt.error is None
 
 

@@ -29,7 +29,7 @@ def made(broken=(5.0,), fixed=(1.0,), missed=(), false=(), crashed=None, **attem
     runs = [run.model_copy(update=crash) if run.arm == crashed else run for run in case.runs]
     status = "error" if crashed else "not-reproduced" if surprises(case) else "reproduced"
     score = score_case(case, {(arm, seed): found for arm in alarms for seed, found in alarms[arm].items()})
-    score = score.without_a_run("error") if crashed else score
+    score = score.blank("error") if crashed else score
     return case.model_copy(update={"status": status, "runs": runs, "tools": {"trainwreck": score}})
 
 

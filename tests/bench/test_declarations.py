@@ -130,7 +130,7 @@ def test_the_fingerprint_follows_the_parts_of_the_kit_that_a_case_uses(bench, mo
     (kit / "unrelated.py").write_text("import peft")
     monkeypatch.setattr(sources, "KIT", kit)
     folder = bench.add("made", "from trainwreck.kit.models import tiny")
-    assert sources.library_imports(sources.training_files(folder)) == ["torch:nn"]
+    assert sources.library_imports([folder]) == ["torch:nn"]
     before = sources.fingerprint(sources.training_files(folder))
     edit(kit / "unrelated.py", "peft", "trl")
     edit(kit / "layers.py", "from", '"""A docstring."""\n# A comment.\nfrom')

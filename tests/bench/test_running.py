@@ -118,6 +118,30 @@ def test_with_its_model_at_hand_a_case_names_the_revision_and_a_crash_is_no_skip
     assert bench.case("crash")["status"] == "error"
 
 
+BUILDS = """
+import json
+
+def base(folder):
+    (folder / "saw").write_text(str(hasattr(json, "changed_by_the_script")))
+
+def faulty(folder):
+    raise ValueError("no base model today")
+"""
+
+
+def test_a_base_model_is_built_out_of_the_scripts_reach(bench):
+    (bench.home / "builds.py").write_text(BUILDS)
+    # By its name, or the server would load the training libraries that the kit mentions.
+    asks = "import builds, importlib; cache = importlib.import_module('trainwreck.kit.cache')\n"
+    asks += "json.changed_by_the_script = True\n"
+    bench.add("sound", prepare=asks + "cache.cached(builds.base); cache.cached(builds.base, json)")
+    bench.add("unbuilt", prepare=asks + "cache.cached(builds.faulty)")
+    bench.run(PYTHONPATH=str(bench.home), TRAINWRECK_CACHE=str(bench.home / "cache"))
+    assert [file.read_text() for file in bench.home.glob("cache/*/saw")] == ["False"] * 2
+    assert (bench.case("sound")["status"], bench.case("unbuilt")["status"]) == ("reproduced", "error")
+    assert "no base model today" in bench.case("unbuilt")["failures"][0]["log_tail"]
+
+
 def test_resume_scores_anew_and_trains_only_what_changed(bench):
     rescored, edited = bench.add("rescored"), bench.add("edited")
     assert bench.run().returncode == 0

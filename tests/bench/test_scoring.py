@@ -6,7 +6,7 @@ from bench.made_results import case_result, results_of
 from trainwreck.bench.case import Bound
 from trainwreck.bench.collect import CURVE_POINTS, thinned
 from trainwreck.bench.our_tool import opinion_of
-from trainwreck.bench.scoring import Alarm, admission, score_case, score_tool
+from trainwreck.bench.scoring import Alarm, admission, score_case
 from trainwreck.detectors.base import Detector, Fault
 from trainwreck.run.model import Run, Series
 
@@ -27,7 +27,10 @@ WRONG = Alarm("wrong", "wrong", delay=0)
     ],
 )
 def test_the_rule(broken, fixed, caught, named, delay, false_alarms):
-    score = score_tool(dict(enumerate(broken)), dict(enumerate(fixed)), ["right"])
+    case = case_result(broken=[5] * len(broken), fixed=[1] * len(fixed))
+    case.causes = ["right"]
+    alarms = {"broken": broken, "fixed": fixed}
+    score = score_case(case, {(run.arm, run.seed): alarms[run.arm][run.seed] for run in case.runs})
     assert (score.caught, score.cause_named, score.delay) == (caught, named, delay)
     assert (score.false_alarms, score.clean_runs) == (false_alarms, len(fixed))
 

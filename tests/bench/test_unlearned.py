@@ -14,7 +14,7 @@ def test_a_bound_that_needs_no_learning_is_found(tmp_path):
         shutil.copytree(case_folders()["eval-in-train-mode"], tmp_path / "cases" / name)
     script = tmp_path / "cases" / "weak" / "train.py"
     script.write_text(script.read_text().replace("args.out, distance,", "args.out, abs(true - logged),"))
-    request = Request("test", tmp_path / "out", 1, False, "cpu", 1, 300, False)
+    request = Request("test", tmp_path / "out", jobs=1, time_limit=300)
     found = without_learning(load_cases(root=tmp_path / "cases"), request)
     assert found == {"sound": (None, FAILS), "weak": (0, MEETS)}
 

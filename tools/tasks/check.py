@@ -10,7 +10,7 @@ import typer
 from tools.tasks.committed import CHECKS
 from tools.tasks.trials import giveaways, run_trial, trials_of
 from trainwreck.bench import machine
-from trainwreck.bench.tasks import forking
+from trainwreck.bench.processes import side_by_side
 from trainwreck.bench.tasks.exporting import read_index
 from trainwreck.bench.tasks.grading import prepare_to_grade
 from trainwreck.bench.tasks.spec import TESTS, read_spec
@@ -40,8 +40,8 @@ def check(
         | {"revision": specs[entry.task].revision, "trials": {}}
         for entry in entries
     }
-    slots = jobs or running.default_jobs(running.Device.cpu)
-    for trial, tried in zip(trials, forking.side_by_side(run_trial, trials, slots), strict=True):
+    slots = jobs or running.default_jobs()
+    for trial, tried in zip(trials, side_by_side(run_trial, trials, slots), strict=True):
         spec = specs[trial.task.name]
         line = f"{spec.case}, {spec.mode} of {spec.arm}, {trial.name}: {tried.reward}. {tried.reason}"
         running.tell(line)

@@ -14,7 +14,8 @@ import typer
 from tools.tasks import patches
 from tools.tasks.check import Tasks
 from tools.tasks.committed import GRADED, GRADES, SOLVERS, Graded, read_about, read_grades
-from trainwreck.bench.tasks import forking, grading
+from trainwreck.bench.processes import side_by_side
+from trainwreck.bench.tasks import grading
 from trainwreck.bench.tasks.exporting import Entry, read_index
 from trainwreck.bench.tasks.spec import OUTPUT, PROJECT, SCRIPT, TESTS, VERDICT, read_spec
 from trainwreck.cli import running
@@ -48,7 +49,7 @@ def detectors(desk: Desk, jobs: running.Jobs = None) -> None:
     audits = [
         file.with_name(COPY) for file in sorted(desk.glob(f"*/{INSTRUCTION}")) if VERDICT in file.read_text()
     ]
-    for line in forking.side_by_side(_audit, audits, jobs or running.default_jobs(running.Device.cpu)):
+    for line in side_by_side(_audit, audits, jobs or running.default_jobs()):
         running.tell(line)
 
 
@@ -86,7 +87,7 @@ def grade(
         work = [
             (tasks, entry, patch) for entry in entries if (patch := folder / f"{entry.task}.patch").exists()
         ]
-        for new in forking.side_by_side(_grade, work, jobs or running.default_jobs(running.Device.cpu)):
+        for new in side_by_side(_grade, work, jobs or running.default_jobs()):
             was = (
                 f", and was {old.reward}"
                 if (old := grades.get(new.task)) and old.reward != new.reward

@@ -1,87 +1,96 @@
-"""What a forked process does to become one rank of a job."""
+"""What a forked process does as one rank of a job."""
 
-import atexit
 import json
 import os
 import runpy
+import signal
 import socket
 import sys
 import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing import Pipe
 from pathlib import Path
-from typing import Any, NoReturn
+from subprocess import CalledProcessError
+from types import SimpleNamespace
+from typing import Any
 
 from trainwreck.analysis.defaults import DEFAULT_STEPS
 from trainwreck.bench.job import MAY_DOWNLOAD, Job
+from trainwreck.bench.processes import Forked, run_script
 from trainwreck.bench.trainer_logs import keeping_logs
+from trainwreck.recorder.process.attach import attach, finish
+from trainwreck.recorder.process.imports import when_imported
 from trainwreck.recorder.process.options import Options
 
 LOOPBACK = "127.0.0.1"
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+_stores: list[object] = []  # one serves for as long as it is held
 
 
-def become_rank(job: Job, rank: int, listener: socket.socket | None) -> NoReturn:
-    status = 1
-    try:
-        os.setpgid(0, 0)
-        log = os.open(job.log, os.O_WRONLY | os.O_APPEND)
-        os.dup2(log, sys.stdout.fileno())
-        os.dup2(log, sys.stderr.fileno())
-        os.chdir(job.folder)
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(job.gpus)
-        _store = _join_ranks(job, rank, listener) if listener else None  # serves for as long as it is held
-        status = _run(job)
-        atexit._run_exitfuncs()  # without the rest of an orderly exit, which takes a second with torch loaded
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(status)
+def run_rank(job: Job, rank: int, gpus: Sequence[str], listener: socket.socket | None) -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    if listener:
+        _join_ranks(job, rank, listener)
+    if job.arm is None:
+        job.models.write_text(json.dumps(_reach_downloads(job) if job.downloads else {}), encoding="utf-8")
+        with _building_in_forks(job):
+            run_script(job.script, *job.argv)
+        return
+    with keeping_logs(job.folder):
+        if job.tool:
+            from trainwreck.bench.scoreboard.child import run_under_tool
 
-
-def _run(job: Job) -> int:
-    try:
-        if job.arm is None:
-            _prepare(job)
+            run_under_tool(job, job.tool)
         else:
-            with keeping_logs(job.folder):
-                _train(job)
-    except SystemExit as stop:
-        if stop.code is None or isinstance(stop.code, int):
-            return stop.code or 0
-        print(stop.code, file=sys.stderr)
-        return 1
-    return 0
-
-
-def _train(job: Job) -> None:
-    if job.tool:
-        from trainwreck.bench.scoreboard.child import run_under_tool
-
-        run_under_tool(job, lambda: _run_script(job))
-    else:
-        _run_recorded(job)
+            _run_recorded(job)
 
 
 def _run_recorded(job: Job) -> None:
     """What `watch` or `check` does to a script, in this process, which has the libraries loaded already."""
-    from trainwreck.recorder.process.attach import attach, finish
-
     as_check: dict[str, Any] = {"probes": True, "max_steps": DEFAULT_STEPS} if job.is_check else {}
     attach(Options(str(job.recording), **as_check))
     try:
-        _run_script(job)
+        run_script(job.script, *job.argv)
     finally:
         finish(sys.exception())
 
 
-def _prepare(job: Job) -> None:
-    job.models.write_text(json.dumps(_reach_downloads(job) if job.downloads else {}), encoding="utf-8")
-    _run_script(job)
+@contextmanager
+def _building_in_forks(job: Job) -> Iterator[None]:
+    """`kit.cache` starts `python -m` for each base model, and the imports take about as long as the training.
 
+    It gets a fork in its place, from a process that is split off before the script can change anything.
+    """
+    ours, theirs = Pipe()
 
-def _run_script(job: Job) -> None:
-    sys.argv = [str(job.script), *job.argv]
-    sys.path.insert(0, str(job.script.parent))
-    runpy.run_path(str(job.script), run_name="__main__")
+    def build(command: list[str], environment: dict[str, str]) -> None:
+        os.environ.update(environment)
+        sys.argv = command[2:]
+        runpy.run_module(command[2], run_name="__main__")
+
+    def run(command: list[str], env: dict[str, str], check: bool) -> None:
+        ours.send((command, env))
+        if ours.recv():
+            raise CalledProcessError(1, command)
+
+    if not (builder := os.fork()):
+        ours.close()
+        with suppress(BaseException):
+            while True:
+                forked = Forked([partial(build, *theirs.recv())], job.folder, job.log, job.time_limit)
+                theirs.send(forked.wait())
+        os._exit(0)
+    theirs.close()
+    when_imported(
+        "trainwreck.kit.cache", lambda cache: setattr(cache, "subprocess", SimpleNamespace(run=run))
+    )
+    try:
+        yield
+    finally:
+        os.kill(builder, signal.SIGKILL)
+        os.waitpid(builder, 0)
 
 
 def _reach_downloads(job: Job) -> dict[str, str]:
@@ -101,7 +110,7 @@ def _reach_downloads(job: Job) -> dict[str, str]:
     return revisions
 
 
-def _join_ranks(job: Job, rank: int, listener: socket.socket) -> Any:
+def _join_ranks(job: Job, rank: int, listener: socket.socket) -> None:
     """Set what torchrun sets. Rank 0 hosts the store on our socket; torch's would bind every address."""
     port = listener.getsockname()[1]
     os.environ.update(
@@ -118,9 +127,9 @@ def _join_ranks(job: Job, rank: int, listener: socket.socket) -> Any:
     )
     if rank:
         listener.close()
-        return None
+        return
     from torch.distributed import TCPStore
 
-    return TCPStore(
-        LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+    _stores.append(
+        TCPStore(LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
     )

@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,16 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from trainwreck.analysis.diagnosis import finding_json
 from trainwreck.bench.case import BROKEN, Case, complaints
-from trainwreck.bench.job import Job, Receipt, read_models, read_receipt
-from trainwreck.bench.job_log import anonymous, explained, last_line, log_tail
+from trainwreck.bench.job import (
+    Job,
+    Receipt,
+    anonymous,
+    explained,
+    last_line,
+    log_tail,
+    read_models,
+    read_receipt,
+)
 from trainwreck.bench.our_tool import CHECK, WATCH, Opinion, examine, together
 from trainwreck.bench.plan import Plan, Request
 from trainwreck.bench.results import OUR_TOOL, ArmSummary, CaseResult, Curve, Failure, RunResult, ToolScore
@@ -46,44 +53,34 @@ class _OutcomeFile(BaseModel):
     curves: dict[str, list[tuple[int, FiniteFloat | None]]] = {}
 
 
-@dataclass(frozen=True)
-class _Collected:
-    result: RunResult
-    opinions: dict[str, Opinion] = field(default_factory=dict)  # by command
-
-
 def collect_case(plan: Plan, request: Request) -> CaseResult:
-    blank = _blank(plan.case, request.attempts)
+    result, preparation = _blank(plan.case, request.attempts), plan.preparation
     if plan.skipped:
-        return blank.model_copy(update={"reason": plan.skipped})
-    if error := _receipt(plan.preparation).error:
-        return blank.model_copy(update=_unprepared(plan.preparation, error, request.out))
+        result.reason = plan.skipped
+        return result
+    if error := _receipt(preparation).error:
+        _note_unprepared(result, preparation, error, request.out)
+        return result
 
-    arms = {job: _collect_run(plan.case, job) for job in plan.arms}
-    failed = {job: arm.result.error for job, arm in arms.items() if arm.result.error}
-    result = blank.model_copy(
-        update={
-            "runs": [arm.result for arm in arms.values()],
-            "models": read_models(plan.preparation) or {},
-            "failures": [_failure(job, request.out) for job in failed],
-        }
+    result.models, opinions = read_models(preparation) or {}, {}
+    for job in plan.arms:
+        run, opinions[job] = _collect_run(plan.case, job)
+        result.runs.append(run)
+        if run.error:
+            result.failures.append(_failure(job, request.out))
+    result.tools = {OUR_TOOL: _our_score(result, opinions)}
+    if errors := [run.error for run in result.runs if run.error]:
+        others = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
+        result.status, result.reason = "error", f"{result.failures[0].job}{others}: {errors[0]}"
+        return result
+    result.reason = surprises(result)
+    result.status = (
+        "not-reproduced" if result.reason else "fixed-upstream" if result.is_gone else "reproduced"
     )
-    result = result.model_copy(update={"tools": {OUR_TOOL: _our_score(result, arms)}})
-    if failed:
-        job, error = next(iter(failed.items()))
-        others = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
-        return result.model_copy(update={"status": "error", "reason": f"{job.name}{others}: {error}"})
-    reason = surprises(result)
     every_arm_ran = len(result.arms) == len(plan.case.declared.arms)
-    admissible = every_arm_ran and result.seeds >= ADMISSION_SEEDS and result.has_fault
-    behaved = "fixed-upstream" if result.is_gone else "reproduced"
-    return result.model_copy(
-        update={
-            "status": "not-reproduced" if reason else behaved,
-            "reason": reason,
-            "admission": admission(result) if admissible else None,
-        }
-    )
+    if every_arm_ran and result.seeds >= ADMISSION_SEEDS and result.has_fault:
+        result.admission = admission(result)
+    return result
 
 
 def thinned(curve: Curve) -> Curve:
@@ -122,32 +119,27 @@ def _blank(case: Case, attempts: bool) -> CaseResult:
             )
             for arm in case.arms(attempts)
         },
-        tools={OUR_TOOL: ToolScore.without_a_run("not-applicable")},
+        tools={OUR_TOOL: ToolScore.blank("not-applicable")},
         runs=[],
     )
 
 
-def _unprepared(job: Job, error: str, out: Path) -> dict[str, Any]:
-    failure = _failure(job, out)
+def _note_unprepared(result: CaseResult, job: Job, error: str, out: Path) -> None:
+    result.failures = [failure := _failure(job, out)]
     if job.downloads and (read_models(job) is None or _DOWNLOAD_FAILED.search(failure.log_tail)):
-        return {
-            "reason": f"cannot download its model: {last_line(job.folder, job.script) or error}",
-            "failures": [failure],
-        }
-    return {
-        "status": "error",
-        "reason": f"{job.name}: {explained(job.folder, error, job.script)}",
-        "failures": [failure],
-    }
+        result.reason = f"cannot download its model: {last_line(job.folder, job.script) or error}"
+    else:
+        result.status, result.reason = "error", f"{job.name}: {explained(job.folder, error, job.script)}"
 
 
-def _collect_run(case: Case, job: Job) -> _Collected:
+def _collect_run(case: Case, job: Job) -> tuple[RunResult, dict[str, Opinion]]:
+    """With the opinion of each command, of which a run that failed has none."""
     receipt = _receipt(job)
     common: dict[str, Any] = {"arm": job.arm, "seed": job.seed, "bound": case.bound}
     common |= {"seconds": receipt.seconds, "cpu_seconds": receipt.cpu_seconds}
 
-    def failed(error: str) -> _Collected:
-        return _Collected(RunResult(**common, outcome=None, met=None, findings=[], error=error))
+    def failed(error: str) -> tuple[RunResult, dict[str, Opinion]]:
+        return RunResult(**common, outcome=None, met=None, findings=[], error=error), {}
 
     if receipt.error:
         return failed(explained(job.folder, receipt.error, job.script))
@@ -178,7 +170,7 @@ def _collect_run(case: Case, job: Job) -> _Collected:
         figures=written.figures,
         curves={name: thinned(curve) for name, curve in written.curves.items() if detailed},
     )
-    return _Collected(result, opinions)
+    return result, opinions
 
 
 def _found_by(finding: Finding, opinions: dict[str, Opinion]) -> dict[str, list[str]]:
@@ -187,23 +179,22 @@ def _found_by(finding: Finding, opinions: dict[str, Opinion]) -> dict[str, list[
     return {"found_by": commands} if finding.is_alarm else {}
 
 
-def _our_score(case: CaseResult, arms: dict[Job, _Collected]) -> ToolScore:
-    if not all(arm.opinions for job, arm in arms.items() if job.is_checked):
-        return ToolScore.without_a_run("error")
-    judged = {(str(job.arm), job.seed): arm.opinions for job, arm in arms.items() if arm.opinions}
-    score = score_case(case, {run: together(opinions).alarms for run, opinions in judged.items()})
-    found_by = []
+def _our_score(case: CaseResult, opinions: dict[Job, dict[str, Opinion]]) -> ToolScore:
+    if not all(of for job, of in opinions.items() if job.is_checked):
+        return ToolScore.blank("error")
+    judged = {(str(job.arm), job.seed): of for job, of in opinions.items() if of}
+    score = score_case(case, {run: together(of).alarms for run, of in judged.items()})
     for command in (CHECK, WATCH) if score.caught else ():
         own = score_case(
             case, {run: of[command].alarms if command in of else () for run, of in judged.items()}
         )
         if own.cause_named if score.cause_named else own.caught:
-            found_by.append(command)
-    return score.model_copy(update={"found_by": found_by})
+            score.found_by.append(command)
+    return score
 
 
 def _receipt(job: Job) -> Receipt:
-    return read_receipt(job) or Receipt("", 0.0, 0.0, "its folder is gone")
+    return read_receipt(job.folder) or Receipt("", 0.0, 0.0, "its folder is gone")
 
 
 def _failure(job: Job, out: Path) -> Failure:

@@ -121,7 +121,7 @@ def _arm_changes(old: CaseResult, new: CaseResult, arm: str, for_library: bool) 
 def _drift(old: CaseResult, new: CaseResult, arm: str) -> Iterator[Change]:
     """An outcome that moved far and kept to its side of the bound: a fix that is wearing thin, say."""
     before = {run.seed: run for run in old.finished(arm) if run.outcome is not None}
-    own = [run.outcome or 0.0 for run in before.values()]
+    own = old.outcomes(arm)
     if not own or (old.measure, old.bound) != (new.measure, new.bound):
         return
     limit, strayed = old.bound.limit, []
@@ -229,10 +229,7 @@ def _is_noise(old: CaseResult, was: RunResult, now: RunResult) -> bool:
     """Another CPU rounds otherwise, which can move a run as another seed would, and a little further."""
     if was.outcome is None or now.outcome is None:
         return False
-    own, broken, fixed = (
-        [run.outcome for run in old.finished(arm) if run.outcome is not None]
-        for arm in (now.arm, BROKEN, FIXED)
-    )
+    own, broken, fixed = map(old.outcomes, (now.arm, BROKEN, FIXED))
     gap = min((abs(one - other) for one in broken for other in fixed), default=0.0)
     # A gap of orders of magnitude must not excuse a move that is large beside the bound.
     limit = abs(old.bound.limit)

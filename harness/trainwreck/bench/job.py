@@ -1,13 +1,15 @@
 """A job is one start of a case's script. Its folder holds all that scoring needs."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+import sys
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 PREPARE = "prepare"
-LOG, OUTPUT, RECORDING = "log.txt", "output", "recording"
+LOG, OUTPUT, OUTCOME, RECORDING = "log.txt", "output", "outcome.json", "recording"
 # Set where the user is online: the server and the arms are not, but a preparation may download.
 MAY_DOWNLOAD = "TRAINWRECK_MAY_DOWNLOAD"
+_TAIL_CHARACTERS, _REASON_CHARACTERS = 3000, 300
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,6 @@ class Job:
     tool: str | None = None  # another tool, in place of our recorder
     tool_file: Path | None = None  # where that tool is no installed one
     reference: "Job | None" = None  # a sound run, for a tool that learns from one
-    gpus: tuple[str, ...] = field(default=(), compare=False)  # all that it may see; chosen as it starts
 
     @property
     def name(self) -> str:
@@ -66,7 +67,7 @@ class Job:
 
     @property
     def outcome(self) -> Path:
-        return self.output / "outcome.json"
+        return self.output / OUTCOME
 
     @property
     def recording(self) -> Path:
@@ -91,16 +92,11 @@ class Receipt:
     cpu_seconds: float
     error: str | None = None
 
-
-def write_receipt(job: Job, receipt: Receipt) -> None:
-    (job.folder / "receipt.json").write_text(json.dumps(asdict(receipt)), encoding="utf-8")
-
-
-def read_receipt(job: Job) -> Receipt | None:
-    return receipt_in(job.folder)
+    def write(self, folder: Path) -> None:
+        (folder / "receipt.json").write_text(json.dumps(asdict(self)), encoding="utf-8")
 
 
-def receipt_in(folder: Path) -> Receipt | None:
+def read_receipt(folder: Path) -> Receipt | None:
     try:
         return Receipt(**json.loads((folder / "receipt.json").read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError):
@@ -112,3 +108,34 @@ def read_models(preparation: Job) -> dict[str, str] | None:
         return json.loads(preparation.models.read_text(encoding="utf-8"))
     except (OSError, ValueError):
         return None
+
+
+def explained(folder: Path, error: str, script: Path | None = None) -> str:
+    ending = last_line(folder, script)
+    return f"{error}; its log ends: {ending}" if ending else error
+
+
+def last_line(folder: Path, script: Path | None = None) -> str:
+    return log_tail(folder, script).rpartition("\n")[2][:_REASON_CHARACTERS]
+
+
+def log_tail(folder: Path, script: Path | None = None) -> str:
+    log = folder / LOG
+    text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
+    return anonymous(text.strip(), folder, script)[-_TAIL_CHARACTERS:]
+
+
+def anonymous(text: str, folder: Path, script: Path | None = None) -> str:
+    """Results are passed around, so they name no folder of this machine."""
+    places = {
+        folder: "<run>",
+        **({script.parent: "<case>"} if script else {}),
+        Path(__file__).resolve().parents[1]: "<trainwreck>",
+        Path(sys.prefix): "<python>",
+        Path(sys.base_prefix): "<python>",
+        Path.home(): "~",
+    }
+    for place, name in places.items():
+        if place.name:  # not the root, which is the home of some containers
+            text = text.replace(str(place), name)
+    return text

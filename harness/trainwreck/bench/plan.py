@@ -18,12 +18,12 @@ PREPARE_TIME_LIMIT = 1800.0
 class Request:
     command: str  # as results name it
     out: Path
-    seeds: int
-    attempts: bool
-    device: str
     jobs: int
     time_limit: float
-    resume: bool
+    seeds: int = 1
+    attempts: bool = False
+    device: str = "cpu"
+    resume: bool = False
     shard: tuple[int, int] | None = None
 
 
@@ -65,7 +65,7 @@ def plan_case(case: Case, request: Request) -> Plan:
 
 def is_done(job: Job) -> bool:
     """Whether the job's folder holds a sound run of this very script, kit and settings."""
-    receipt = read_receipt(job)
+    receipt = read_receipt(job.folder)
     if receipt is None or receipt.error or receipt.fingerprint != job.fingerprint:
         return False
     return job.arm is None or (job.outcome.exists() and job.recording.exists())

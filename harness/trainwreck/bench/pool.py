@@ -1,79 +1,92 @@
-"""Starts the fork server, keeps its slots full, and leaves no process behind."""
+"""What the fork server does with jobs: it forks the ranks of each, and writes its receipt."""
 
 import os
-import signal
-import subprocess
+import shutil
+import socket
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from trainwreck.bench.gpus import with_gpus
-from trainwreck.bench.job import MAY_DOWNLOAD, Job
-from trainwreck.bench.processes import ALONE_AND_OFFLINE, LAUNCHER_SETTINGS, end_session, memory_in_use
-from trainwreck.errors import InputError
+from trainwreck.bench.child import LOOPBACK, run_rank
+from trainwreck.bench.job import Job, Receipt
+from trainwreck.bench.machine import memory_in_use
+from trainwreck.bench.processes import Forked, import_ahead
+from trainwreck.bench.server import Steps, Turn, in_turn, progress
+from trainwreck.bench.sources import imported_late
+from trainwreck.recorder.integrations.inventory import PATCHES, resolve
 
 _MEMORY_EVERY_SECONDS = 1.0
 
 
-def run_jobs(
-    jobs: Sequence[Job], slots: int, imports: Sequence[str], log: Path, ended: Callable[[Job], Sequence[Job]]
-) -> int:
-    """Run `jobs`, and those that `ended` returns as each one ends. Returns the peak memory in bytes."""
-    waiting = list(jobs)
-    running: list[Job] = []
+def run_all(
+    jobs: Mapping[Job, Sequence[Job]], slots: int, imports: Sequence[str], gpus: Sequence[str]
+) -> Iterator[str | int | None]:
+    """See `suite.run_jobs`, which has the server run this."""
+    _import(imports)
+    total, done, users = len(jobs) + sum(map(len, jobs.values())), 0, Counter[str]()
+
+    def steps(job: Job) -> Steps:
+        nonlocal done
+        # With more in sight than it wants, Trainer would use DataParallel.
+        own = sorted(gpus, key=users.__getitem__)[: job.wanted_gpus]
+        users.update(own)
+        receipt = yield from _run_and_check(job, own)
+        users.subtract(own)
+        receipt.write(job.folder)
+        followers = jobs.get(job, ())
+        if not receipt.error:
+            waiting.extend(Turn(one.ranks, steps(one)) for one in followers)
+        done += 1 + len(followers) if receipt.error else 1
+        how = f"{receipt.seconds:g} s" + (f", {receipt.error}" if receipt.error else "")
+        yield progress(done, total, f"{job.case}: {job.name} ({how})")
+
+    waiting = [Turn(job.ranks, steps(job)) for job in jobs]
     peak, measured_at = 0, 0.0
-    with _server(imports, jobs[0].device, log) as server:
-        while waiting or running:
-            # Wide jobs go last, so that slots stand empty for them only once.
-            for job in sorted(waiting, key=lambda job: job.ranks):
-                if not running or sum(other.ranks for other in running) + job.ranks <= slots:
-                    waiting.remove(job)
-                    running.append(with_gpus(job, running))
-                    server.send(running[-1])
-            if server.poll(_MEMORY_EVERY_SECONDS):
-                job = server.recv()
-                running.remove(job)
-                waiting += ended(job)
-            if time.monotonic() - measured_at >= _MEMORY_EVERY_SECONDS:
-                peak, measured_at = max(peak, memory_in_use()), time.monotonic()
-    return peak
+    for line in in_turn(waiting, slots):
+        yield line
+        if time.monotonic() - measured_at >= _MEMORY_EVERY_SECONDS:
+            peak, measured_at = max(peak, memory_in_use(os.getppid())), time.monotonic()
+    yield peak
 
 
-@contextmanager
-def _server(imports: Sequence[str], device: str, log: Path) -> Iterator[Connection]:
-    ours, theirs = Pipe()
-    with theirs, log.open("w") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trainwreck.bench.server", str(theirs.fileno()), *imports],
-            env=_environment(device),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-        )
-    try:
-        yield ours
-    except (EOFError, ConnectionError):
-        raise InputError(
-            f"the process that starts the arms died; see {log}, then go on with --resume"
-        ) from None
-    finally:
-        # A second Ctrl-C waits until the first has cleaned up.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-        end_session(process.pid)
-        process.wait()
-        ours.close()
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+def _import(imports: Sequence[str]) -> None:
+    """With the parts of the recorder that each arm would import for those libraries."""
+    import_ahead(imports)
+    import_ahead(imported_late(sys.modules))
+    for patch in PATCHES:
+        if patch.module in sys.modules:
+            with suppress(Exception):  # the recorder says so in each arm
+                resolve(patch.listener)
 
 
-def _environment(device: str) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(LAUNCHER_SETTINGS)}
-    offline = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE") or ""
-    online = offline.upper() not in ("1", "ON", "YES", "TRUE")
-    no_gpu = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
-    return inherited | ALONE_AND_OFFLINE | no_gpu | {MAY_DOWNLOAD: "1" if online else ""}
+def _run_and_check(job: Job, gpus: Sequence[str]) -> Generator[None, None, Receipt]:
+    """The times are those of the watched run alone, as they are set against the plain run's."""
+    receipt = yield from _run(job, gpus)
+    if job.is_checked and not receipt.error and job.saw_training:
+        checked = yield from _run(job.check, gpus)
+        return replace(receipt, error=checked.error and f"under check, {checked.error}")
+    return receipt
+
+
+def _run(job: Job, gpus: Sequence[str]) -> Generator[None, None, Receipt]:
+    if job.folder.exists():
+        shutil.rmtree(job.folder)
+    job.output.mkdir(parents=True)
+    if not job.tool:
+        job.recording.mkdir()
+    if job.is_check:  # one log for both, so that its end tells why either failed
+        job.log.symlink_to(Path("..") / job.log.name)
+    store = socket.create_server((LOOPBACK, 0)) if job.ranks > 1 else None
+    ranks = [partial(run_rank, job, rank, gpus, store) for rank in range(job.ranks)]
+    forked = Forked(ranks, job.folder, job.log, job.time_limit)
+    if store:
+        store.close()
+    while forked.poll():
+        yield
+    seconds = time.monotonic() - forked.started
+    return Receipt(job.fingerprint, round(seconds, 1), round(forked.cpu_seconds, 1), forked.error)

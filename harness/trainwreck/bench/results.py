@@ -25,11 +25,12 @@ OUR_TOOL = "trainwreck"
 OUR_LOG_READER = "trainwreck-logs"  # the same detectors, given the log and no recording
 
 Status = Literal["reproduced", "fixed-upstream", "not-reproduced", "skipped", "error"]
+ToolStatus = Literal["ran", "not-applicable", "error"]
 Curve = list[tuple[int, float | None]]  # None stands for a value that was not finite
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(validate_assignment=True)
 
 
 class Environment(_Record):
@@ -84,7 +85,7 @@ class ToolAlarm(_Record):
 
 
 class ToolScore(_Record):
-    status: Literal["ran", "not-applicable", "error"]
+    status: ToolStatus
     caught: bool | None
     cause_named: bool | None
     delay: float | None
@@ -99,7 +100,7 @@ class ToolScore(_Record):
     changed_run: bool | None = None
 
     @classmethod
-    def without_a_run(cls, status: Literal["not-applicable", "error"], reason: str | None = None) -> Self:
+    def blank(cls, status: ToolStatus, reason: str | None = None) -> Self:
         scores: dict[str, Any] = dict.fromkeys(("caught", "cause_named", "delay"))
         return cls(status=status, reason=reason, clean_runs=0, false_alarms=0, **scores)
 
@@ -176,6 +177,10 @@ class CaseResult(_Record):
         return self.has_fault and any(not run.met for run in self.finished(BROKEN))
 
     @property
+    def ran(self) -> bool:
+        return self.status not in ("skipped", "error")
+
+    @property
     def behaved(self) -> bool:
         return self.status in ("reproduced", "fixed-upstream")
 
@@ -185,6 +190,10 @@ class CaseResult(_Record):
 
     def finished(self, arm: str) -> list[RunResult]:
         return [run for run in self.runs if run.arm == arm and run.error is None]
+
+    def outcomes(self, arm: str) -> list[float]:
+        """Those that are finite."""
+        return [run.outcome for run in self.finished(arm) if run.outcome is not None]
 
     def as_declared(self, arm: str) -> int:
         """On how many seeds the arm ended on the side of the bound that the case declares."""

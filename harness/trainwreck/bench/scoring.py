@@ -29,52 +29,25 @@ class Alarm:
 
 
 def score_case(case: CaseResult, alarms: Mapping[tuple[str, int], Sequence[Alarm]]) -> ToolScore:
-    """`alarms` are a tool's, by arm and seed. Only a run that failed can be caught, and only one that met
-    its bound can get a false alarm. That takes in `broken`, where the case does not bite at all.
+    """`alarms` are a tool's, by arm and seed, in the order in which it gives them.
+
+    Only a run that failed can be caught, and only one that met its bound can get a false alarm. That takes in
+    `broken`, where the case does not bite at all.
     """
-    healthy = {seed: found for (arm, seed), found in alarms.items() if arm == case.healthy_arm}
-    failed = {
-        run.seed: alarms[BROKEN, run.seed]
-        for run in case.finished(BROKEN)
-        if not run.met and run.seed in healthy and (BROKEN, run.seed) in alarms
-    }
+    score = ToolScore.blank("ran")
     clean = [alarms[key] for run in case.clean_runs() if (key := (run.arm, run.seed)) in alarms]
-    score = score_tool(failed, healthy, case.causes) if failed and case.has_fault else score_control({})
-    return score.model_copy(update={"clean_runs": len(clean), "false_alarms": sum(map(bool, clean))})
-
-
-def score_tool(
-    broken: Mapping[int, Sequence[Alarm]], fixed: Mapping[int, Sequence[Alarm]], accepted: Sequence[str]
-) -> ToolScore:
-    """`broken` and `fixed` map each seed to its alarms, in the order in which the tool gives them."""
-    catches = [
-        [alarm for alarm in alarms if alarm.kind not in {other.kind for other in fixed[seed]}]
-        for seed, alarms in broken.items()
-    ]
-    first_causes = [
-        next((alarm.cause for alarm in alarms if alarm.cause), None) for alarms in broken.values()
-    ]
-    delays = [[alarm.delay for alarm in alarms if alarm.delay is not None] for alarms in catches]
-    return ToolScore(
-        status="ran",
-        caught=all(catches),
-        cause_named=all(cause in accepted for cause in first_causes),
-        delay=median(map(min, delays)) if all(delays) else None,
-        clean_runs=len(fixed),
-        false_alarms=sum(bool(alarms) for alarms in fixed.values()),
-    )
-
-
-def score_control(healthy: Mapping[int, Sequence[Alarm]]) -> ToolScore:
-    """`healthy` maps each seed to its alarms."""
-    return ToolScore(
-        status="ran",
-        caught=None,
-        cause_named=None,
-        delay=None,
-        clean_runs=len(healthy),
-        false_alarms=sum(bool(alarms) for alarms in healthy.values()),
-    )
+    score.clean_runs, score.false_alarms = len(clean), sum(map(bool, clean))
+    catches, first_causes = [], []
+    for run in case.finished(BROKEN) if case.has_fault else ():
+        broken, fixed = alarms.get((BROKEN, run.seed)), alarms.get((FIXED, run.seed))
+        if not run.met and broken is not None and fixed is not None:
+            catches.append([alarm for alarm in broken if alarm.kind not in {other.kind for other in fixed}])
+            first_causes.append(next((alarm.cause for alarm in broken if alarm.cause), None))
+    if catches:
+        score.caught, score.cause_named = all(catches), all(cause in case.causes for cause in first_causes)
+        delays = [[alarm.delay for alarm in found if alarm.delay is not None] for found in catches]
+        score.delay = median(map(min, delays)) if all(delays) else None
+    return score
 
 
 def assembled(environment: Environment, scored: Sequence[CaseResult]) -> Results:
@@ -126,9 +99,7 @@ def surprises(case: CaseResult) -> str | None:
 def admission(case: CaseResult) -> Admission:
     """For a case whose every arm has finished on ADMISSION_SEEDS seeds or more."""
     reason = surprises(case)
-    broken, fixed = (
-        [run.outcome for run in case.finished(arm) if run.outcome is not None] for arm in (BROKEN, FIXED)
-    )
+    broken, fixed = case.outcomes(BROKEN), case.outcomes(FIXED)
     if min(len(broken), len(fixed)) < case.seeds:
         return Admission(admitted=False, gap=None, spread=None, reason=reason or "an outcome is not finite")
     lower, upper = (fixed, broken) if case.bound.at_least is None else (broken, fixed)

@@ -4,8 +4,9 @@ import ast
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from trainwreck.bench.case import Case
@@ -14,11 +15,9 @@ from trainwreck.bench.syntax import syntax_of
 KIT = Path(__file__).resolve().parents[1] / "kit"
 TRAINING_LIBRARIES = ("torch", "transformers", "trl", "peft", "datasets", "accelerate", "bitsandbytes")
 # Each of these would cost every arm about as much as its training.
-IMPORTED_LATE = {
-    "torch": (
-        "torch._dynamo",
-        "trainwreck.recorder.process.recorder",
-    ),  # the first, at an optimizer's first step
+_IMPORTED_LATE = {
+    # The first, at an optimizer's first step.
+    "torch": ("torch._dynamo", "trainwreck.recorder.process.recorder"),
     "transformers": ("transformers:Seq2SeqTrainer",),  # which kit.older edits in every script
     "accelerate": ("deepspeed",),  # where it is installed, to unwrap any model
     "trl": ("trl:SFTTrainer",),  # where a script reaches it as trl.SFTTrainer
@@ -52,33 +51,42 @@ def fingerprint(files: Sequence[Path], *settings: object) -> str:
     return hashlib.sha256(json.dumps([contents, settings], sort_keys=True).encode()).hexdigest()
 
 
-def library_imports(files: Iterable[Path]) -> list[str]:
-    """What the files take from the training libraries, as `module` or `module:name`.
+def library_imports(case_folders: Iterable[Path]) -> list[str]:
+    """What the cases take from the training libraries, as `module` or `module:name`.
 
     The libraries load their classes on first use, so importing the packages alone would save an arm little.
     """
+    files = dict.fromkeys(file for folder in case_folders for file in training_files(folder))
     names = dict.fromkeys(name for file in files for name in _imports(file))
     return [name for name in names if re.split("[.:]", name)[0] in TRAINING_LIBRARIES]
 
 
+def imported_late(libraries: Container[str]) -> Iterator[str]:
+    return (name for library, names in _IMPORTED_LATE.items() if library in libraries for name in names)
+
+
 def _content(file: Path) -> object:
-    content = file.read_bytes()
-    if file.suffix == ".py":
-        with suppress(SyntaxError, ValueError, RecursionError):
-            return syntax_of(content)
-    return hashlib.sha256(content).hexdigest()
+    parsed = _parsed(file.read_bytes()) if file.suffix == ".py" else None
+    return parsed[0] if parsed else hashlib.sha256(file.read_bytes()).hexdigest()
 
 
-def _imports(file: Path) -> Iterator[str]:
-    try:
-        tree = ast.parse(file.read_bytes() if file.suffix == ".py" else "")
-    except (SyntaxError, ValueError):
-        return  # the arm's own log will say so
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield from (f"{node.module}:{alias.name}" for alias in node.names)
+def _imports(file: Path) -> list[str]:
+    parsed = _parsed(file.read_bytes()) if file.suffix == ".py" else None
+    return parsed[1] if parsed else []
+
+
+@cache  # most cases share most of the kit
+def _parsed(source: bytes) -> tuple[object, list[str]] | None:
+    """Its syntax and what it imports. None where it is faulty, which the arm's own log will say."""
+    with suppress(SyntaxError, ValueError, RecursionError):
+        tree, names = ast.parse(source), list[str]()
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names += [f"{node.module}:{alias.name}" for alias in node.names]
+        return syntax_of(tree), names
+    return None
 
 
 def _files(folder: Path) -> list[Path]:

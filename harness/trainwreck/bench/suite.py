@@ -1,39 +1,25 @@
 """One run of the bench: train what is not yet trained, then score all of it from disk."""
 
-import multiprocessing
+import os
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib.util import find_spec
 
 from trainwreck.bench import machine
 from trainwreck.bench.case import Case
 from trainwreck.bench.collect import collect_case
 from trainwreck.bench.folder import RUNS
-from trainwreck.bench.job import Job, read_receipt
-from trainwreck.bench.plan import Plan, Request, is_done, plan_case
-from trainwreck.bench.pool import run_jobs
-from trainwreck.bench.processes import memory_in_use
-from trainwreck.bench.results import CaseResult, Environment, Results
+from trainwreck.bench.job import MAY_DOWNLOAD, Job
+from trainwreck.bench.plan import Request, is_done, plan_case
+from trainwreck.bench.processes import side_by_side
+from trainwreck.bench.results import Environment, Results
 from trainwreck.bench.scoring import assembled
-from trainwreck.bench.sources import library_imports, training_files
-from trainwreck.errors import InputError
+from trainwreck.bench.server import Tell, serve
+from trainwreck.bench.sources import library_imports
 
-Tell = Callable[[str], None]
 WORTH_A_POOL = 100  # runs to score
-
-
-def check_machine(cases: Sequence[Case], device: str) -> None:
-    needed = {"matplotlib", *(library for case in cases for library in case.declared.libraries)}
-    if missing := sorted(name for name in needed if find_spec(name) is None):
-        raise InputError(
-            f"the cases need {', '.join(missing)}. "
-            "Install the extra `cases`; in a checkout, that is pip install '.[cases]'"
-        )
-    if device == "cuda" and not machine.gpus():
-        raise InputError("--device cuda needs a GPU, and torch finds none")
+# glibc otherwise maps and unmaps each large tensor, and the page faults cost more than the arithmetic.
+_ALLOCATOR = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1000000000"
 
 
 def run_suite(cases: Sequence[Case], request: Request, tell: Tell) -> Results:
@@ -49,19 +35,20 @@ def run_suite(cases: Sequence[Case], request: Request, tell: Tell) -> Results:
     to_train = sum(map(len, left.values()))
     reused = sum(len(plan.arms) for plan in runnable) - to_train
     tell(f"Runs to train: {to_train}" + (f"; kept from before: {reused}" if reused else ""))
-    peak = _train(left, runnable, request, tell) if left else 0
+    peak = run_jobs(left, library_imports(job.script.parent for job in left), request, tell)
 
     tell("Scoring the recordings")
-    scored = _scored(plans, request)
+    slots = request.jobs if to_train + reused >= WORTH_A_POOL else 1
+    scored = list(side_by_side(partial(collect_case, request=request), plans, slots))
     environment = Environment(
         command=request.command,
-        date=datetime.now(UTC).date().isoformat(),
+        date=machine.today(),
         device=request.device,
         hardware=machine.hardware(request.device),
         system=machine.system(),
         versions=machine.versions(),
         seconds=round(time.monotonic() - started, 1),
-        peak_memory_mb=round(max(peak, memory_in_use()) / 1e6),
+        peak_memory_mb=round(max(peak, machine.memory_in_use()) / 1e6),
         jobs=request.jobs,
         reused_runs=reused,
         shard=request.shard,
@@ -69,40 +56,17 @@ def run_suite(cases: Sequence[Case], request: Request, tell: Tell) -> Results:
     return assembled(environment, scored)
 
 
-def _scored(plans: Sequence[Plan], request: Request) -> list[CaseResult]:
-    score = partial(collect_case, request=request)
-    if request.jobs == 1 or sum(len(plan.arms) for plan in plans) < WORTH_A_POOL:
-        return list(map(score, plans))
-    with ProcessPoolExecutor(request.jobs, multiprocessing.get_context("fork")) as pool:
-        return list(pool.map(score, plans))
-
-
-def _train(left: dict[Job, list[Job]], plans: Sequence[Plan], request: Request, tell: Tell) -> int:
-    """`left` maps each preparation to the arms that wait for it. Returns the peak memory in bytes."""
-    total, count = len(left) + sum(map(len, left.values())), 0
-
-    def ended(job: Job) -> list[Job]:
-        nonlocal count
-        receipt = read_receipt(job)
-        assert receipt, "the server writes it before it reports the job"
-        waiting = left.get(job, [])
-        count += 1 + len(waiting) if receipt.error else 1
-        how = f"{receipt.seconds:g} s" + (f", {receipt.error}" if receipt.error else "")
-        tell(f"[{count:>{len(str(total))}}/{total}] {job.case}: {job.name} ({how})")
-        return [] if receipt.error else waiting
-
-    cases = [plan.case for plan in plans if plan.preparation in left]
-    return run_forked(list(left), cases, request, ended)
-
-
-def run_forked(
-    jobs: Sequence[Job],
-    cases: Sequence[Case],
-    request: Request,
-    ended: Callable[[Job], Sequence[Job]],
-    more_imports: Sequence[str] = (),
-) -> int:
-    files = dict.fromkeys(file for case in cases for file in training_files(case.folder))
-    # bitsandbytes opens CUDA as it is imported, and a process forked after that cannot use it.
-    imports = [*library_imports(files), *more_imports] if request.device == "cpu" else []
-    return run_jobs(jobs, request.jobs, imports, request.out / RUNS / "_server.log", ended)
+def run_jobs(jobs: Mapping[Job, Sequence[Job]], imports: Sequence[str], request: Request, tell: Tell) -> int:
+    """Runs each job, and if it ends well, those that it is mapped to. Returns the peak memory in bytes."""
+    if not jobs:
+        return 0
+    offline = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE") or ""
+    online = offline.upper() not in ("1", "ON", "YES", "TRUE")
+    settings = {"GLIBC_TUNABLES": _ALLOCATOR, "HF_HUB_OFFLINE": "1", MAY_DOWNLOAD: "1" if online else ""}
+    if request.device == "cuda":
+        # bitsandbytes opens CUDA as it is imported, and a process forked after that cannot use it.
+        imports, gpus = [], machine.allowed_gpus()
+    else:
+        settings["CUDA_VISIBLE_DEVICES"], gpus = "", []
+    log = request.out / RUNS / "_server.log"
+    return serve("trainwreck.bench.pool:run_all", (jobs, request.jobs, imports, gpus), settings, log, tell)

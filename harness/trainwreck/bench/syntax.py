@@ -9,23 +9,21 @@ from itertools import groupby
 _SPELLING = {"kind", "type_comment"}  # the `u` before a string, and a comment
 
 
-def syntax_of(source: bytes) -> object:
-    """Nested lists and dictionaries of strings. Raises what `ast.parse` raises."""
-    return _plain(ast.parse(source))
-
-
-def _plain(node: object) -> object:
+def syntax_of(node: object) -> object:
+    """Nested lists and dictionaries of strings."""
     match node:
         case ast.Constant(value=value):
             return ascii(value)
         case ast.JoinedStr(values=parts):
             return {"JoinedStr": _joined(parts)}
         case ast.AST():
-            fields = {name: _plain(value) for name, value in ast.iter_fields(node) if name not in _SPELLING}
+            fields = {
+                name: syntax_of(value) for name, value in ast.iter_fields(node) if name not in _SPELLING
+            }
             # A field that a later Python adds is empty in code that does not use it.
             return {type(node).__name__: {name: value for name, value in fields.items() if value}}
         case list():
-            return [_plain(item) for item in node if not _does_nothing(item)]
+            return [syntax_of(item) for item in node if not _does_nothing(item)]
     return None if node is None else str(node)
 
 
@@ -41,7 +39,7 @@ def _joined(parts: list[ast.expr]) -> list[object]:
     joined: list[object] = []
     for is_text, group in groupby(parts, lambda part: isinstance(part, ast.Constant)):
         if not is_text:
-            joined += map(_plain, group)
+            joined += map(syntax_of, group)
         elif text := "".join(map(ast.literal_eval, group)):
             joined.append(text)
     return joined

@@ -38,18 +38,8 @@ def list_cases(
     """List the benchmark's cases."""
     from trainwreck.bench.case import load_cases
 
-    keys = {
-        "title",
-        "family",
-        "fidelity",
-        "cause_status",
-        "harm",
-        "lies_in",
-        "reported",
-        "source",
-        "symptoms",
-        "libraries",
-    }
+    keys = {"title", "family", "source", "symptoms", "libraries"}
+    keys |= {"fidelity", "cause_status", "harm", "lies_in", "reported"}
     found = [
         {"id": case.id, **case.declared.model_dump(include=keys), "has_task": case.task is not None}
         for case in load_cases(root=cases_dir)
@@ -59,15 +49,12 @@ def list_cases(
         print_json(found)
         return
 
-    from rich.text import Text
-
     from trainwreck.bench.report.terminal import print_table
-    from trainwreck.report.text import plain
 
     columns = {"id": "Case", "family": "Family", "fidelity": "Fidelity", "title": "Report"}
     if controls:
         columns = {"id": "Control", "family": "Family", "title": "Run"}
-    print_table(list(columns.values()), [[Text(plain(case[key])) for key in columns] for case in found])
+    print_table(list(columns.values()), [[case[key] for key in columns] for case in found])
 
 
 def cases(
@@ -107,14 +94,14 @@ def cases(
     words = ["trainwreck cases", *(ids or ()), f"--seeds {seeds}", *["--attempts"] * attempts]
     words.append(f"--device {device}")
     if library is not None:
-        chosen = selection.using(library, chosen)
+        chosen = selection.using(library, chosen, "cases", lambda case: case.declared.libraries)
         words.append(f"--library {library}")
     old = _baseline(baseline.expanduser(), chosen, device) if baseline else None
     if part:
         chosen = selection.shard_of(chosen, *part)
     slots = jobs or default_jobs(device)
     request = Request(
-        " ".join(words), out.expanduser(), seeds, attempts, device.value, slots, time_limit, resume, part
+        " ".join(words), out.expanduser(), slots, time_limit, seeds, attempts, device.value, resume, part
     )
     results, status = run_and_report(chosen, request, old, for_library=library is not None)
     gone = {case.id for case in results.cases if case.is_gone}

@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 
 from trainwreck.cli.compare_runs import compare_two_runs, put_markdown
 from trainwreck.cli.output import AllJobs, print_text
+from trainwreck.cli.running import rewrite_reports
 from trainwreck.errors import InputError
 
 _RECOGNISED_WITHIN_BYTES = 2**16
@@ -122,18 +123,10 @@ def merge(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path("out") / "merged",
 ) -> None:
     """Join the results of `trainwreck cases --shard I/N`. Exits as one whole run would."""
-    from trainwreck.bench.folder import claimed
     from trainwreck.bench.merging import merged
+    from trainwreck.bench.report.terminal import print_results
     from trainwreck.bench.results import read_results
-    from trainwreck.bench.suite import check_machine
 
     results = merged([read_results(path.expanduser()) for path in shards])
-    check_machine([], "cpu")
-
-    from trainwreck.bench.report.terminal import print_results
-    from trainwreck.bench.report.write import write_reports
-
-    with claimed(out := out.expanduser()):
-        write_reports(results, out)
-    print_results(results, out)
+    print_results(rewrite_reports(out.expanduser(), lambda: results), out.expanduser())
     raise typer.Exit(results.exit_status)

@@ -1,16 +1,13 @@
 """`trainwreck pairs`."""
 
-import signal
 import sys
-from datetime import UTC, datetime
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trainwreck.cli.output import print_json, print_text
-from trainwreck.cli.running import DEFAULT_TIME_LIMIT, Device, Out, default_jobs, tell
+from trainwreck.cli.running import DEFAULT_TIME_LIMIT, Out, default_jobs, exit_on_signals, tell
 from trainwreck.errors import InputError
 
 if TYPE_CHECKING:
@@ -77,22 +74,24 @@ def pairs(
 
     from trainwreck.bench import machine
     from trainwreck.bench.folder import RUNS, claimed
-    from trainwreck.bench.pairs.architectures import report, request, sweep
+    from trainwreck.bench.pairs.architectures import report, sweep
     from trainwreck.bench.pairs.catalogue import LIBRARIES, chosen_pairs
     from trainwreck.bench.pairs.results import FILE, PairResults, read_pairs, write_pairs
     from trainwreck.bench.pairs.running import run_pairs
+    from trainwreck.bench.plan import Request
+    from trainwreck.bench.selection import parse_shard
     from trainwreck.report.text import plain
 
     out, asked, chosen = out.expanduser(), None, []
     if models or all_models:
         if names or library or (models and all_models):
             raise InputError("give one of --model, --all-models, and pairs by name or --library")
-        asked = request.Request(
+        asked = sweep.Request(
             tuple(models or ()),
             out.absolute() / RUNS / "architectures",
             tuple(heads or ()),
             tuple(properties or ()),
-            request.parsed_shard(shard or "1/1"),
+            parse_shard(shard or "1/1"),
             remote_code,
             resume,
             jobs or machine.cores(),
@@ -104,28 +103,24 @@ def pairs(
         )
     else:
         chosen = chosen_pairs(names or (), library)
-    needed = {"torch", "accelerate", "transformers"}
-    needed |= {name for pair in chosen for name in ("datasets", LIBRARIES[pair.trainer])}
-    if missing := sorted(name for name in needed if find_spec(name) is None):
-        raise InputError(f"the pairs need {', '.join(missing)}. Install the extra `cases`")
+    needed = [name for pair in chosen for name in ("datasets", LIBRARIES[pair.trainer])]
+    machine.require(["torch", "accelerate", "transformers", *needed], "`trainwreck pairs`")
     old = read_pairs(baseline.expanduser()) if baseline else None
     if old and asked and not old.architectures:
         raise InputError(f"{baseline} holds no architectures. Make it with --model or --all-models")
     if (out / FILE).exists():
         read_pairs(out / FILE)  # anyone else's file of that name is refused, and so kept
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    exit_on_signals("\nStopped.")
     words = asked.words() if asked else [*(names or ()), *(["--library", library] if library else [])]
+    request = Request(" ".join(["trainwreck pairs", *words]), out, jobs or default_jobs(), time_limit)
     with claimed(out):
         results = PairResults(
-            command=" ".join(["trainwreck pairs", *words]),
-            date=datetime.now(UTC).date().isoformat(),
+            command=request.command,
+            date=machine.today(),
             hardware=machine.hardware("cpu"),
             versions=machine.versions(),
-            pairs=run_pairs(chosen, out, jobs or default_jobs(Device.cpu), time_limit, tell)
-            if chosen
-            else [],
+            pairs=run_pairs(chosen, request, tell),
             architectures=sweep.sweep(asked, lambda line: tell(plain(line))) if asked else [],
         )
         write_pairs(results, out / FILE)
@@ -145,6 +140,7 @@ def pairs(
 
 def _report(results: "PairResults", baseline: "PairResults | None", out: Path) -> str:
     from trainwreck.bench.folder import RUNS
+    from trainwreck.bench.pairs.architectures.result import tally
     from trainwreck.bench.pairs.catalogue import PAIRS
     from trainwreck.report.text import plain
 
@@ -155,11 +151,7 @@ def _report(results: "PairResults", baseline: "PairResults | None", out: Path) -
         known = "  (as in the baseline)" if pair.failed and pair not in failures else ""
         lines.append(f"{pair.id:{width}}  {pair.verdict}{where}{known}")
         lines += [f"    {plain(line)}" for line in (pair.detail or "").splitlines()]
-    counts = {
-        name: sum(pair.verdict == name for pair in results.pairs)
-        for name in ("same", "differs", "error", "skipped")
-    }
-    lines += ["", ", ".join(f"{name}: {count}" for name, count in counts.items() if count)]
+    lines += ["", tally((pair.verdict for pair in results.pairs), ("same", "differs", "error", "skipped"))]
     if example := next((pair for pair in failures if pair.verdict == "differs"), None):
         setups = next(pair.setups for pair in PAIRS if pair.id == example.id)
         recordings = [str(out / RUNS / one / "recording") for one in dict.fromkeys(setups)]

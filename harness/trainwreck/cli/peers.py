@@ -56,18 +56,18 @@ def peers(
     words += [*(f"--costly {name}" for name in costly or ()), f"--seeds {seeds} --device {device}"]
     slots = jobs or running.default_jobs(device)
     request = Request(
-        " ".join(words), out.expanduser(), seeds, False, device.value, slots, time_limit, resume
+        " ".join(words), out.expanduser(), slots, time_limit, seeds, False, device.value, resume
     )
     started = time.monotonic()
 
     def add_tools(results: "Results") -> "Results":
-        ran = {case.id for case in results.everything if case.status not in ("skipped", "error")}
+        ran = {case.id for case in results.everything if case.ran}
         train_under_tools(
             [case for case in chosen if case.id in ran], tools, costly or (), request, running.tell
         )
         results = with_tools(results, tools, request.out)
-        environment = results.environment.model_copy(update={"seconds": round(time.monotonic() - started, 1)})
-        return results.model_copy(update={"environment": environment})
+        results.environment.seconds = round(time.monotonic() - started, 1)
+        return results
 
     raise typer.Exit(running.run_and_report(chosen, request, then=add_tools)[1])
 
@@ -82,11 +82,11 @@ def score(
 
     Their scores are added to the reports in DIR.
     """
-    from trainwreck.bench.folder import RUNS, claimed
+    from trainwreck.bench.folder import RUNS
     from trainwreck.bench.peers.registry import choose_tools, installed_version
+    from trainwreck.bench.report.terminal import print_scoreboard
     from trainwreck.bench.results import read_results
     from trainwreck.bench.scoreboard.scores import with_tools
-    from trainwreck.bench.suite import check_machine
 
     folder, tools = folder.expanduser(), choose_tools(names or ())
     results = read_results(folder)
@@ -106,13 +106,5 @@ def score(
     }
     if not tools:
         raise InputError("no tool that reads logs or recordings is installed")
-    check_machine([], "cpu")
-
-    from trainwreck.bench.report.terminal import print_scoreboard
-    from trainwreck.bench.report.write import write_reports
-
-    with claimed(folder):
-        results = with_tools(results, tools, folder)
-        write_reports(results, folder)
-    print_scoreboard(results)
+    print_scoreboard(running.rewrite_reports(folder, lambda: with_tools(results, tools, folder)))
     print(f"Report: {folder / 'index.html'}")

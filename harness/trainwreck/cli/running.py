@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -56,7 +55,7 @@ Jobs = Annotated[
 ]
 
 
-def default_jobs(device: Device) -> int:
+def default_jobs(device: Device = Device.cpu) -> int:
     from trainwreck.bench.machine import cores
 
     return min(cores(), MAX_DEFAULT_JOBS) if device == Device.cpu else 1
@@ -73,19 +72,23 @@ def run_and_report(
     if sys.platform == "win32":
         raise InputError("the bench forks its arms, which Windows cannot do; run it under WSL")
 
+    from trainwreck.bench import machine
     from trainwreck.bench.comparison import compare
     from trainwreck.bench.folder import claimed
     from trainwreck.bench.scaffold import left_to_fill
-    from trainwreck.bench.suite import check_machine, run_suite
+    from trainwreck.bench.suite import run_suite
 
-    signal.signal(signal.SIGINT, _stop)
-    signal.signal(signal.SIGTERM, _stop)
-    check_machine(chosen, request.device)
+    exit_on_signals("\nStopped. Finished runs are kept: add --resume to go on from them.")
+    machine.require(
+        ["matplotlib", *(name for case in chosen for name in case.declared.libraries)], "this run"
+    )
+    if request.device == "cuda" and not machine.gpus():
+        raise InputError("--device cuda needs a GPU, and torch finds none")
 
     # These need matplotlib, so they come after the check; and before the training, which a fault would waste.
     from trainwreck.bench.report.changes import comparison_text
+    from trainwreck.bench.report.page import write_reports
     from trainwreck.bench.report.terminal import print_results
-    from trainwreck.bench.report.write import write_reports
 
     with claimed(request.out):
         results = then(run_suite(chosen, request, tell))
@@ -102,10 +105,30 @@ def run_and_report(
     return results, 1 if comparison.regressed else 3 if skipped else 0
 
 
+def rewrite_reports(out: Path, results: Callable[[], "Results"]) -> "Results":
+    """For a command that trains nothing. `results` is called while the folder is held."""
+    from trainwreck.bench import machine
+    from trainwreck.bench.folder import claimed
+
+    machine.require(["matplotlib"], "the report")
+
+    from trainwreck.bench.report.page import write_reports
+
+    with claimed(out):
+        write_reports(found := results(), out)
+    return found
+
+
 def tell(progress: str) -> None:
     print(progress, file=sys.stderr)
 
 
-def _stop(number: int, frame: FrameType | None) -> None:
-    print("\nStopped. Finished runs are kept: add --resume to go on from them.", file=sys.stderr)
-    sys.exit(128 + number)
+def exit_on_signals(farewell: str) -> None:
+    """By an exception, so that the processes are ended on the way out."""
+
+    def stop(number: int, _: object) -> None:
+        tell(farewell)
+        sys.exit(128 + number)
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)

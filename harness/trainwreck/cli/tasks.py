@@ -8,10 +8,8 @@ import typer
 
 from trainwreck.bench.tasks.spec import TESTS, TIME_LIMIT
 from trainwreck.cli.output import print_json, print_text
-from trainwreck.cli.running import CasesFolder, Device, Jobs, default_jobs, tell
+from trainwreck.cli.running import CasesFolder, Jobs, default_jobs, tell
 from trainwreck.errors import InputError, refuse_windows
-
-_EXTRA = "Install the extra `cases`; in a checkout, that is pip install '.[cases]'"
 
 
 def export(
@@ -27,15 +25,12 @@ def export(
 ) -> None:
     """Turn cases into tasks for a language model or any other solver, in Harbor's layout."""
     refuse_windows()
-    from importlib.util import find_spec
-
+    from trainwreck.bench import machine
     from trainwreck.bench.case import load_cases
     from trainwreck.bench.tasks import exporting
 
     asked = [case for case in load_cases(ids or (), cases_dir) if ids or case.task]
-    needed = {"ruff", *(library for case in asked for library in case.declared.libraries)}
-    if missing := sorted(name for name in needed if find_spec(name) is None):
-        raise InputError(f"exporting needs {', '.join(missing)}. {_EXTRA}")
+    machine.require(["ruff", *(name for case in asked for name in case.declared.libraries)], "exporting")
     reasons = {case.id: reason for case in asked if (reason := exporting.why_no_task(case))}
     for name, reason in reasons.items():
         if ids:
@@ -45,7 +40,7 @@ def export(
         tell(f"{name} is left out: {reason}")
     if not (chosen := [case for case in asked if case.id not in reasons]):
         raise InputError("none of the cases can be exported")
-    entries = exporting.export(chosen, out.expanduser(), jobs or default_jobs(Device.cpu), tell)
+    entries = exporting.export(chosen, out.expanduser(), jobs or default_jobs(), tell)
     print_text(
         f"Tasks written to {out}: {len(entries)}. {exporting.INDEX} holds the answers, so keep it from solvers."
     )

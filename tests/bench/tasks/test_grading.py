@@ -41,7 +41,7 @@ SOLVERS = {
         time.sleep(600)
         """,
         0,
-        "still running after 1 s",
+        "still running at the time limit of 1 s",
     ),
     "trains nothing": (
         "import os; os.mkdir('output'); " + PERFECT % "output/model.safetensors",

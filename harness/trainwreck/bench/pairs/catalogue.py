@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trainwreck.bench.case import did_you_mean
-from trainwreck.bench.selection import with_foundations
-from trainwreck.errors import InputError
+from trainwreck.bench.selection import require_known, using
 
 UNSUPPORTED = "unsupported.txt"  # a set-up writes why into this file, where the libraries at hand lack it
 LIBRARIES = {
@@ -43,6 +41,10 @@ class Pair:
         return f"{self.trainer}/{self.variant}"
 
     @property
+    def names(self) -> set[str]:
+        return {self.id, self.trainer, self.variant}
+
+    @property
     def setups(self) -> tuple[str, str]:
         reference = f"{self.trainer}/{self.reference}"
         return reference, reference if self.variant == REPLICAS else self.id
@@ -57,16 +59,8 @@ PAIRS = tuple(
 
 
 def chosen_pairs(names: Sequence[str], library: str | None) -> list[Pair]:
-    """A name is a pair's id, or either half of one."""
-    known = sorted({name for pair in PAIRS for name in (pair.id, pair.trainer, pair.variant)})
-    for name in names:
-        if name not in known:
-            halves = ", ".join(one for one in known if "/" not in one)
-            raise InputError(f"there is no pair {name!r}.{did_you_mean(name, known)} Choose from: {halves}.")
-    pairs = [pair for pair in PAIRS if not names or {pair.id, pair.trainer, pair.variant} & set(names)]
-    used = {pair: with_foundations([LIBRARIES[pair.trainer]]) for pair in pairs}
-    if library is not None and not (pairs := [pair for pair in pairs if library.lower() in used[pair]]):
-        raise InputError(
-            f"none of these pairs uses {library!r}. They use: {', '.join(sorted(set().union(*used.values())))}."
-        )
-    return pairs
+    require_known("pair", names, sorted({name for pair in PAIRS for name in pair.names}))
+    pairs = [pair for pair in PAIRS if not names or pair.names & set(names)]
+    return (
+        pairs if library is None else using(library, pairs, "pairs", lambda pair: [LIBRARIES[pair.trainer]])
+    )

@@ -1,13 +1,15 @@
 """Trains each set-up once under the recorder, and compares the pairs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from trainwreck.bench.folder import RUNS
 from trainwreck.bench.job import Job, read_receipt
 from trainwreck.bench.pairs.catalogue import LIBRARIES, RANK_GAP, RANKS, REPLICAS, UNSUPPORTED, Pair
 from trainwreck.bench.pairs.results import PairResult
-from trainwreck.bench.pool import run_jobs
+from trainwreck.bench.plan import Request
+from trainwreck.bench.server import Tell
+from trainwreck.bench.suite import run_jobs
 from trainwreck.compare.comparison import compare_runs
 from trainwreck.errors import InputError
 from trainwreck.run.recording import read_recording
@@ -19,37 +21,26 @@ _IMPORTS = {
 }
 
 
-def run_pairs(
-    pairs: Sequence[Pair], out: Path, slots: int, time_limit: float, tell: Callable[[str], None]
-) -> list[PairResult]:
+def run_pairs(pairs: Sequence[Pair], request: Request, tell: Tell) -> list[PairResult]:
     """The caller holds the output folder."""
-    jobs = {setup: _job(setup, out, time_limit) for pair in pairs for setup in pair.setups}
-    done: list[Job] = []
-
-    def ended(job: Job) -> list[Job]:
-        done.append(job)
-        tell(f"[{len(done):>{len(str(len(jobs)))}}/{len(jobs)}] {job.arm}")
-        return []
-
+    jobs = {setup: _job(setup, request) for pair in pairs for setup in pair.setups}
     libraries = dict.fromkeys(["transformers", *(LIBRARIES[pair.trainer] for pair in pairs)])
     imports = [name for library in libraries for name in _IMPORTS[library]]
-    run_jobs(list(jobs.values()), slots, imports, out / RUNS / "_server.log", ended)
+    run_jobs(dict.fromkeys(jobs.values(), ()), imports, request, tell)
     return [_judged(pair, *(jobs[setup] for setup in pair.setups)) for pair in pairs]
 
 
-def _job(setup: str, out: Path, time_limit: float) -> Job:
-    trainer, variant = setup.split("/")
-    folder = out.absolute() / RUNS / trainer / variant
-    return Job(
-        trainer, SCRIPT, folder, "cpu", time_limit, fingerprint="", arm=setup, ranks=RANKS.get(variant, 1)
-    )
+def _job(setup: str, request: Request) -> Job:
+    folder = request.out.absolute() / RUNS / setup
+    ranks = RANKS.get(folder.name, 1)
+    return Job("pairs", SCRIPT, folder, "cpu", request.time_limit, fingerprint="", arm=setup, ranks=ranks)
 
 
 def _judged(pair: Pair, reference: Job, variant: Job) -> PairResult:
     for job in (reference, variant):
         if (lack := job.output / UNSUPPORTED).exists():
             return PairResult(id=pair.id, verdict="skipped", detail=lack.read_text(encoding="utf-8"))
-        if (receipt := read_receipt(job)) and receipt.error:
+        if (receipt := read_receipt(job.folder)) and receipt.error:
             log = Path(RUNS, str(job.arm), job.log.name).as_posix()
             return PairResult(id=pair.id, verdict="error", detail=f"{job.arm} {receipt.error}. See {log}.")
     if pair.variant == REPLICAS:

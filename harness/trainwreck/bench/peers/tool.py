@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainwreck.bench.peers.launch import Launch
 from trainwreck.bench.peers.live import LiveRun
+from trainwreck.bench.peers.message_log import MessageLog
 from trainwreck.run.model import Run
 
 
@@ -15,6 +15,18 @@ class Message:
 
     kind: str
     text: str = ""
+
+
+class Launch(MessageLog):
+    """For a tool that starts the script itself. `script` and `reference` are a path and its arguments.
+
+    `reference` is a sound run of the same script on a seed that is not scored. `shared` is one folder for all
+    the runs of a case, which may run at the same time.
+    """
+
+    def __init__(self, folder: Path, script: list[str], reference: list[str], shared: Path) -> None:
+        super().__init__(folder)
+        self.script, self.reference, self.shared = script, reference, shared
 
 
 class Tool:

@@ -1,4 +1,4 @@
-"""index.html: one file that works offline and holds no script."""
+"""Writes the reports of a run. index.html is one file that works offline and holds no script."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -8,9 +8,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from trainwreck.bench.case import shipped
+from trainwreck.bench.comparison import Comparison
+from trainwreck.bench.folder import COMPARISON
+from trainwreck.bench.processes import side_by_side
 from trainwreck.bench.report import scoreboard, wording
+from trainwreck.bench.report.changes import comparison_markdown
+from trainwreck.bench.report.junit import junit_xml
 from trainwreck.bench.report.plot import arms_svg
-from trainwreck.bench.results import GENERATOR, CaseResult, Results
+from trainwreck.bench.results import GENERATOR, CaseResult, Results, results_json
+from trainwreck.errors import InputError
 from trainwreck.report.page.embedding import prose
 from trainwreck.report.text import plain
 
@@ -30,21 +37,42 @@ _REMEDY = re.compile(
 )
 _CODE, _FLAG = re.compile(r"<code\b.*?</code>", re.DOTALL), re.compile(r"(?<=[\s>])--[\w-]+")
 _PAGE = _TEMPLATES.get_template("index.html.jinja")
+_WORTH_A_POOL = 20  # plots
+
+
+def write_reports(
+    results: Results, out: Path, comparison: Comparison | None = None, folders: Iterable[Path] | None = None
+) -> None:
+    """`folders` are those of the cases, where they may be other than the shipped ones."""
+    if folders is None:
+        folders = (shelf / case.id for shelf in shipped() for case in results.everything)
+    try:
+        (out / "results.json").write_text(results_json(results), encoding="utf-8")
+        (out / "junit.xml").write_text(junit_xml(results), encoding="utf-8")
+        (out / "index.html").write_text(index_html(results, folders), encoding="utf-8")
+        if comparison:
+            (out / COMPARISON).write_text(comparison_markdown(comparison), encoding="utf-8")
+        else:
+            (out / COMPARISON).unlink(missing_ok=True)  # an earlier run's would pass for this one's
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}") from error
 
 
 def index_html(
     results: Results,
     folders: Iterable[Path] = (),
-    draw: Callable[[CaseResult], str] = arms_svg,
+    draw: Callable[[CaseResult], str] | None = None,
     site_title: str | None = None,
 ) -> str:
     """`folders` are the cases' own. Only on the site can the page link to others: CI uploads it alone."""
     finished = [case for case in results.everything if any(map(case.finished, case.arms))]
+    jobs = results.environment.jobs if len(finished) >= _WORTH_A_POOL and not draw else 1
+    plots = side_by_side(draw or arms_svg, finished, jobs)
     page = _PAGE.render(
         results=results,
         site_title=site_title,
         remedies={folder.name: text for folder in folders if (text := _remedy(folder / "README.md"))},
-        plots={case.id: Markup(draw(case)) for case in finished},
+        plots={case.id: Markup(plot) for case, plot in zip(finished, plots, strict=True)},
         wording=wording,
         scoreboard=scoreboard,
         generator=GENERATOR,

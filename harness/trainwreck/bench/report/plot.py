@@ -141,7 +141,7 @@ def _runs_along(line: dict[int, float], other: dict[int, float], near: float) ->
 def _draw_outcomes(axes: Axes, case: CaseResult, colours: dict[str, str]) -> None:
     everything = [case.bound.limit]
     for row, (arm, colour) in enumerate(colours.items()):
-        outcomes = [run.outcome for run in case.finished(arm) if run.outcome is not None]
+        outcomes = case.outcomes(arm)
         axes.plot(
             outcomes, [row] * len(outcomes), "o", color=colour, markersize=6, alpha=0.7, markeredgewidth=0
         )

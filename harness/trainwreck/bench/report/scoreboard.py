@@ -1,12 +1,13 @@
 """The tables that set the tools side by side."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from trainwreck.bench.case import LiesIn
 from trainwreck.bench.peers.registry import EVIDENCE, evidence_of
-from trainwreck.bench.report.wording import NOT_MEASURED, Cell
+from trainwreck.bench.report.markdown import quoted
+from trainwreck.bench.report.wording import NOT_MEASURED, Table, marked
 from trainwreck.bench.results import OUR_LOG_READER, OUR_TOOL, CaseResult, Results, ToolScore
 
 BIAS = "Our detectors were developed on these cases and controls, and the other tools were not."
@@ -19,6 +20,7 @@ TIME = (
     "Time is the CPU time of the healthy runs under the tool, over that with nothing attached; for a tool that "
     "only reads, its time on one run's log. A run is changed where its outcome or a curve differs from the plain one."
 )
+_LISTED = 4
 
 
 def has_scoreboard(results: Results) -> bool:
@@ -35,18 +37,9 @@ def ranked(results: Results) -> list[str]:
     return sorted(results.tools, key=place)
 
 
-def totals_table(results: Results) -> tuple[list[str], list[list[str]]]:
-    headings = [
-        "Tool",
-        "Evidence",
-        "Caught",
-        "Cause named",
-        "Median delay",
-        "False alarms",
-        "Could not run",
-        "Time",
-        "Changed the run",
-    ]
+def totals_table(results: Results) -> Table:
+    headings = ["Tool", "Evidence", "Caught", "Cause named", "Median delay", "False alarms"]
+    headings += ["Could not run", "Time", "Changed the run"]
     rows = []
     for tool in ranked(results):
         totals = results.tools[tool]
@@ -68,7 +61,7 @@ def totals_table(results: Results) -> tuple[list[str], list[list[str]]]:
     return headings, rows
 
 
-def place_table(results: Results, places: Mapping[str, str | None]) -> tuple[list[str], list[list[str]]]:
+def place_table(results: Results, places: Mapping[str, str | None]) -> Table:
     """The cases that each tool caught, by where the fault lies. `places` has that for each id."""
 
     def caught(tool: str, place: str) -> str:
@@ -80,36 +73,32 @@ def place_table(results: Results, places: Mapping[str, str | None]) -> tuple[lis
     return ["Caught, where the fault lies in the", *get_args(LiesIn)], rows
 
 
-def matrix(results: Results) -> tuple[list[str], list[list[Cell]]]:
-    """Headings, and a row for each case and control that starts with its id."""
+def matrix(results: Results) -> Table:
+    """A row for each case and control, which starts with its id."""
     tools = ranked(results)
-    rows = [[Cell(case.id), *(_cell(case, tool) for tool in tools)] for case in results.everything]
+    rows = [[case.id, *(_cell(case, tool) for tool in tools)] for case in results.everything]
     return ["Case", *tools], rows
 
 
-def reasons_table(results: Results) -> tuple[list[str], list[list[str]]]:
+def reasons_table(results: Results) -> Table:
     """Why a tool could not run. A reason that many cases share gives their number alone."""
-    listed = 4
-    reasons = [
-        (tool, score.reason, case.id)
-        for tool in ranked(results)
-        for case in results.everything
-        if (score := case.tools.get(tool)) and score.reason
-    ]
+    ids = defaultdict(list)
+    for tool in ranked(results):
+        for case in results.everything:
+            if (score := case.tools.get(tool)) and score.reason:
+                ids[tool, score.reason].append(case.id)
     rows = [
         [
             tool,
-            ", ".join(name for *key, name in reasons if key == [tool, reason])
-            if count <= listed
-            else f"{count} cases and controls",
-            f"`{reason.replace('`', chr(39))}`",
+            ", ".join(names) if len(names) <= _LISTED else f"{len(names)} cases and controls",
+            quoted(reason),
         ]
-        for (tool, reason), count in Counter((tool, reason) for tool, reason, _ in reasons).items()
+        for (tool, reason), names in ids.items()
     ]
     return ["Tool", "Could not run on", "Because"], rows
 
 
-def alarms_table(case: CaseResult) -> tuple[list[str], list[list[str]]]:
+def alarms_table(case: CaseResult) -> Table:
     rows = [
         [tool, alarm.arm, alarm.kind, alarm.text, alarm.cause or ""]
         for tool, score in case.tools.items()
@@ -118,14 +107,16 @@ def alarms_table(case: CaseResult) -> tuple[list[str], list[list[str]]]:
     return ["Tool", "Arm", "Alarm", "It said", "Taken as the cause"], rows
 
 
-def _cell(case: CaseResult, tool: str) -> Cell:
+def _cell(case: CaseResult, tool: str) -> str:
     score = case.tools.get(tool)
     if score is None or score.status != "ran":
-        return Cell("error" if score and score.status == "error" else "n/a")
+        return "error" if score and score.status == "error" else "n/a"
     if not case.bites:
-        return Cell("!", good=False) if score.false_alarms else Cell("quiet")
-    word = "miss" if not score.caught else "cause" if score.cause_named else "caught"
-    return Cell(f"{word} !" if score.false_alarms else word, good=True if score.caught else None)
+        return marked("!", False) if score.false_alarms else "quiet"
+    mark = " !" if score.false_alarms else ""
+    return (
+        marked(("cause" if score.cause_named else "caught") + mark, True) if score.caught else f"miss{mark}"
+    )
 
 
 def _time(scores: Sequence[ToolScore]) -> str:

@@ -11,11 +11,11 @@ from trainwreck.bench.report import scoreboard, wording
 from trainwreck.bench.results import Results
 from trainwreck.report.text import plain
 
-_COLOURS = {True: "green", False: "bold red", None: ""}
+_COLOURS = {"good": "green", "bad": "bold red", "": ""}
 _UNLIMITED_WIDTH = 1000
 
 
-def print_table(headings: list[str], rows: list[list[Text]]) -> None:
+def print_table(headings: list[str], rows: list[list[str]]) -> None:
     """The first column is never cut: it holds ids, which people copy."""
     console = Console()
     if not console.is_terminal:
@@ -24,25 +24,23 @@ def print_table(headings: list[str], rows: list[list[Text]]) -> None:
     for index, heading in enumerate(headings):
         table.add_column(heading, no_wrap=index == 0, overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*(Text(plain(cell), _COLOURS[wording.tone(cell)]) for cell in row))
     console.print(table)
 
 
 def print_scoreboard(results: Results) -> None:
-    headings, rows = scoreboard.totals_table(results)
-    print_table(headings, [[Text(plain(cell)) for cell in row] for row in rows])
+    print_table(*scoreboard.totals_table(results))
     print(f"\n{scoreboard.BIAS}")
 
 
 def print_results(results: Results, out: Path) -> None:
     for headings, rows in wording.score_tables(results):
         two_lines = [heading.replace(" ", "\n") if Console().is_terminal else heading for heading in headings]
-        cells = [[Text(plain(cell.text), _COLOURS[cell.good]) for cell in row] for row in rows]
-        print_table(two_lines, cells)
+        print_table(two_lines, rows)
         print()
     headings, places = wording.place_table(results.cases)
     if len(places) > 1:
-        print_table(headings, [[Text(cell.strip("`")) for cell in row] for row in places])
+        print_table(headings, [[cell.strip("`") for cell in row] for row in places])
         print()
     if scoreboard.has_scoreboard(results):
         print_scoreboard(results)
@@ -58,6 +56,4 @@ def print_results(results: Results, out: Path) -> None:
             lines.append(f"{case.id}: false alarm on {' and '.join(arms)}: {', '.join(kinds)}")
     lines += [wording.totals_sentence(results), wording.cost_sentence(results.environment)]
     lines.append(f"Report: {out / 'index.html'}")
-    console = Console(soft_wrap=True)
-    for line in lines:
-        console.print(Text(plain(line)))
+    Console(soft_wrap=True).print(Text("\n".join(map(plain, lines))))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from statistics import median
 from typing import get_args
 
@@ -21,41 +20,51 @@ _OF_A_CONTROL = {"reproduced": "learns", "not-reproduced": "does not learn"}
 _OF_A_FIXED_BUG = {"fixed-upstream": "gone", "not-reproduced": "is back"}
 
 
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    good: bool | None = None
+Table = tuple[list[str], list[list[str]]]  # the headings and the rows
 
 
-def score_table(cases: Sequence[CaseResult]) -> tuple[list[str], list[list[Cell]]]:
-    """Headings, and a row for each case that starts with its id. Admission shows where it was judged."""
+class Cell(str):
+    """Text that is shown as good or as bad news, where a view has colours."""
+
+    is_good: bool
+
+
+def marked(text: str, is_good: bool) -> Cell:
+    cell = Cell(text)
+    cell.is_good = is_good
+    return cell
+
+
+def tone(text: str) -> str:
+    return ("good" if text.is_good else "bad") if isinstance(text, Cell) else ""
+
+
+def score_table(cases: Sequence[CaseResult]) -> Table:
+    """A row for each case, which starts with its id. Admission shows where it was judged."""
     headings = ["Case", "Reproduced", "Fixed", "Caught", "Cause named", "Found by", "Delay", "False alarms"]
-    rows = [[Cell(case.id), *_outcome_cells(case), *_tool_cells(case)] for case in cases]
-    if any(case.first_try for case in cases):
-        headings.append("First try")
-        for row, case in zip(rows, cases, strict=True):
-            row.append(Cell(case.first_try.result if case.first_try else NOT_MEASURED))
-    if any(case.admission for case in cases):
-        headings.append("Admitted")
-        for row, case in zip(rows, cases, strict=True):
-            row.append(admitted_cell(case))
+    rows = [[case.id, *_outcome_cells(case), *_tool_cells(case)] for case in cases]
+    optional = {
+        "First try": [case.first_try.result if case.first_try else NOT_MEASURED for case in cases],
+        "Admitted": [admitted_cell(case) for case in cases],
+    }
+    for heading, cells in optional.items():
+        if set(cells) - {NOT_MEASURED}:
+            headings.append(heading)
+            rows = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
     return headings, rows
 
 
-def control_table(controls: Sequence[CaseResult]) -> tuple[list[str], list[list[Cell]]]:
-    """Headings, and a row for each control that starts with its id."""
-    rows = [[Cell(control.id), _outcome_cells(control)[0], _tool_cells(control)[-1]] for control in controls]
+def control_table(controls: Sequence[CaseResult]) -> Table:
+    rows = [[control.id, _outcome_cells(control)[0], _tool_cells(control)[-1]] for control in controls]
     return ["Control", "Learns", "False alarms"], rows
 
 
-def score_tables(results: Results) -> list[tuple[list[str], list[list[Cell]]]]:
+def score_tables(results: Results) -> list[Table]:
     """The table of the cases and that of the controls, where there are any."""
     return [table for table in (score_table(results.cases), control_table(results.controls)) if table[1]]
 
 
-def place_table(
-    cases: Sequence[CaseResult], scored: Mapping[str, CaseResult] | None = None
-) -> tuple[list[str], list[list[str]]]:
+def place_table(cases: Sequence[CaseResult], scored: Mapping[str, CaseResult] | None = None) -> Table:
     """The scores by where the fault lies. `scored` has the result that counts for each id, where that is another."""
     if scored is None:
         cases = [case for case in cases if case.bites]
@@ -72,8 +81,7 @@ def place_table(
     return ["The fault lies in", "Cause named on the first try", "Caught", "Cause named"], rows
 
 
-def arm_table(case: CaseResult) -> tuple[list[str], list[list[str]]]:
-    """Headings, and a row for each arm."""
+def arm_table(case: CaseResult) -> Table:
     rows = []
     for name, arm in case.arms.items():
         runs = case.finished(name)
@@ -85,18 +93,14 @@ def arm_table(case: CaseResult) -> tuple[list[str], list[list[str]]]:
     return ["Arm", "What it does", "Outcome", "Meets the bound", "Findings"], rows
 
 
-def figure_table(case: CaseResult) -> tuple[list[str], list[list[str]]]:
-    """Headings, and a row for each figure that the script wrote besides its outcome."""
-    rows = [
-        [
-            name.replace("_", " "),
-            *(
-                summary([run.figures[name] for run in case.finished(arm) if name in run.figures])
-                for arm in case.arms
-            ),
+def figure_table(case: CaseResult) -> Table:
+    """A row for each figure that the script wrote besides its outcome."""
+    rows = []
+    for name in dict.fromkeys(name for run in case.runs for name in run.figures):
+        by_arm = [
+            [run.figures[name] for run in case.finished(arm) if name in run.figures] for arm in case.arms
         ]
-        for name in dict.fromkeys(name for run in case.runs for name in run.figures)
-    ]
+        rows.append([name.replace("_", " "), *map(summary, by_arm)])
     return ["Figure", *(f"`{arm}`" for arm in case.arms)], rows
 
 
@@ -109,7 +113,7 @@ def outcome_sentence(case: CaseResult) -> str:
     return text
 
 
-def admitted_cell(case: CaseResult) -> Cell:
+def admitted_cell(case: CaseResult) -> str:
     return yes_no(case.admission.admitted if case.admission else None)
 
 
@@ -172,12 +176,8 @@ def steps(count: float) -> str:
 
 def cost_sentence(environment: Environment) -> str:
     text = f"Wall time {environment.seconds:.0f} s, peak memory {environment.peak_memory_mb / 1000:.1f} GB"
-    reused = (
-        f", with {counted(environment.reused_runs, 'run')} kept from before"
-        if environment.reused_runs
-        else ""
-    )
-    return f"{text}{reused}."
+    kept = environment.reused_runs
+    return f"{text}, with {counted(kept, 'run')} kept from before." if kept else f"{text}."
 
 
 def provenance_sentence(environment: Environment) -> str:
@@ -207,29 +207,27 @@ def summary(values: Sequence[float | None]) -> str:
     return text if len(finite) == len(values) else f"{text}; {len(values) - len(finite)} not finite"
 
 
-def _outcome_cells(case: CaseResult) -> list[Cell]:
-    if case.status in ("skipped", "error"):
-        return [Cell(case.status, good=False), Cell(NOT_MEASURED)]
+def _outcome_cells(case: CaseResult) -> list[str]:
+    if not case.ran:
+        return [marked(case.status, False), NOT_MEASURED]
     counts = [case.as_declared(arm) for arm in (BROKEN, case.healthy_arm) if arm in case.arms]
-    cells = [Cell(f"{count}/{case.seeds}", good=count == case.seeds) for count in counts]
+    texts = [f"{count}/{case.seeds}" for count in counts]
     if case.is_gone:
-        cells[0] = Cell("gone" if cells[0].good else "is back", cells[0].good)
-    return cells
+        texts[0] = "gone" if counts[0] == case.seeds else "is back"
+    return [marked(text, count == case.seeds) for text, count in zip(texts, counts, strict=True)]
 
 
-def _tool_cells(case: CaseResult) -> list[Cell]:
+def _tool_cells(case: CaseResult) -> list[str]:
     score = case.tools[OUR_TOOL]
-    delay = Cell(NOT_MEASURED if score.delay is None else f"{score.delay:g}")
-    false_alarms = Cell(f"{score.false_alarms}/{score.clean_runs}", good=not score.false_alarms)
-    ran = score.status == "ran"
+    false_alarms = marked(f"{score.false_alarms}/{score.clean_runs}", not score.false_alarms)
     return [
         yes_no(score.caught),
         yes_no(score.cause_named),
-        Cell(", ".join(score.found_by) or NOT_MEASURED),
-        delay,
-        false_alarms if ran else Cell(NOT_MEASURED),
+        ", ".join(score.found_by) or NOT_MEASURED,
+        NOT_MEASURED if score.delay is None else f"{score.delay:g}",
+        false_alarms if score.status == "ran" else NOT_MEASURED,
     ]
 
 
-def yes_no(answer: bool | None) -> Cell:
-    return Cell(NOT_MEASURED) if answer is None else Cell("yes" if answer else "no", good=answer)
+def yes_no(answer: bool | None) -> str:
+    return NOT_MEASURED if answer is None else marked("yes" if answer else "no", answer)

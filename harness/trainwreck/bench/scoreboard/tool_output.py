@@ -8,19 +8,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
 
-from trainwreck.bench.job import RECORDING, receipt_in
-from trainwreck.bench.job_log import explained
+from trainwreck.bench.job import RECORDING, explained, read_receipt
 from trainwreck.bench.peers.message_log import read_message_log
 from trainwreck.bench.peers.tool import Message, Tool
+from trainwreck.bench.results import ToolStatus
 from trainwreck.bench.trainer_logs import STATE, kept_logs
 from trainwreck.run.model import Run
 from trainwreck.run.recording import read_recording
 
 
 class CouldNotRun(Exception):
-    def __init__(self, status: Literal["not-applicable", "error"], reason: str) -> None:
+    def __init__(self, status: ToolStatus, reason: str) -> None:
         super().__init__(reason)
         self.status = status
 
@@ -59,7 +58,7 @@ def tool_output(tool: Tool, recorded: Path, own: Path, fault_step: int | None) -
 
 
 def _live_messages(folder: Path) -> tuple[list[tuple[Message, int | None]], bool]:
-    receipt, logged = receipt_in(folder), read_message_log(folder)
+    receipt, logged = read_receipt(folder), read_message_log(folder)
     if receipt is None:
         raise CouldNotRun("not-applicable", "the case was not run under it")
     if reason := next((entry.text for entry in logged if entry.role == "cannot"), None):

@@ -13,8 +13,9 @@ from trainwreck.bench.peers.message_log import read_message_log
 from trainwreck.bench.peers.registry import PLAIN, file_of, installed_version
 from trainwreck.bench.peers.tool import Tool
 from trainwreck.bench.plan import Plan, Request, plan_case
-from trainwreck.bench.sources import fingerprint
-from trainwreck.bench.suite import Tell, run_forked
+from trainwreck.bench.server import Tell
+from trainwreck.bench.sources import fingerprint, library_imports
+from trainwreck.bench.suite import run_jobs
 
 REFERENCE_SEED = 1000  # beyond those that can be scored
 COSTLY_TIME_FACTOR = 10
@@ -31,16 +32,9 @@ def train_under_tools(
     for job in left:
         if job.reference:
             shutil.rmtree(job.reference.folder, ignore_errors=True)
-    count = 0
-
-    def ended(job: Job) -> list[Job]:
-        nonlocal count
-        count += 1
-        tell(f"[{count:>{len(str(len(left)))}}/{len(left)}] {job.case}: {job.name}")
-        return []
-
-    if left:
-        run_forked(left, cases, request, ended, [name for tool in live.values() for name in tool.imports])
+    imports = library_imports(case.folder for case in cases)
+    imports += [name for tool in live.values() for name in tool.imports]
+    run_jobs(dict.fromkeys(left, ()), imports, request, tell)
 
 
 def _jobs(plan: Plan, tools: Mapping[str, Tool], costly: Collection[str], out: Path) -> Iterator[Job]:
@@ -71,7 +65,7 @@ def _under(tool: str, job: Job, out: Path) -> Job:
 
 
 def _is_done(job: Job) -> bool:
-    receipt = read_receipt(job)
+    receipt = read_receipt(job.folder)
     if receipt is None or receipt.fingerprint != job.fingerprint:
         return False
     return not receipt.error or any(message.role != "alarm" for message in read_message_log(job.folder))

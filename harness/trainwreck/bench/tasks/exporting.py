@@ -13,8 +13,9 @@ from pydantic import BaseModel, TypeAdapter
 
 from trainwreck.bench.case import BROKEN, FIXED, Case, Declaration
 from trainwreck.bench.plan import PREPARE_TIME_LIMIT
+from trainwreck.bench.processes import side_by_side
 from trainwreck.bench.releases import unmet
-from trainwreck.bench.sources import IMPORTED_LATE, library_imports, revision, training_files
+from trainwreck.bench.sources import imported_late, library_imports, revision
 from trainwreck.bench.tasks import forking, layout
 from trainwreck.bench.tasks.script import user_files
 from trainwreck.bench.tasks.spec import Mode, Spec
@@ -57,11 +58,9 @@ def export(cases: Sequence[Case], out: Path, jobs: int, tell: Callable[[str], No
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from error
     with staging as name:
-        forking.load_libraries(
-            library_imports(file for case in cases for file in training_files(case.folder))
-        )
+        forking.load_libraries(library_imports(case.folder for case in cases))
         entries = []
-        for written in forking.side_by_side(partial(_write_tasks, Path(name)), cases, jobs):
+        for written in side_by_side(partial(_write_tasks, Path(name)), cases, jobs):
             tell(f"{written[0].case}: {', '.join(entry.task for entry in written)}")
             entries += written
         for entry in entries:
@@ -109,13 +108,10 @@ def _write_project(case: Case, arm: str, files: dict[str, str], folder: Path) ->
     folder.mkdir(parents=True)
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
-    log = folder.with_name(f"{arm}.txt")
     write = partial(forking.call_in_case, case.script, "write_project", arm)
-    with log.open("a+b") as printed:
-        if failure := forking.run_forked(write, folder, log, PREPARE_TIME_LIMIT):
-            raise InputError(
-                f"{case.id}: write_project {failure} for the arm {arm}:\n{forking.tail(printed)}"
-            )
+    failure, printed = forking.run_forked(write, folder, PREPARE_TIME_LIMIT)
+    if failure:
+        raise InputError(f"{case.id}: write_project {failure} for the arm {arm}:\n{printed}")
     return folder
 
 
@@ -123,7 +119,7 @@ def _complaint(case: Case) -> Spec:
     assert case.task and isinstance(case.declared, Declaration)
     libraries = {"torch", *case.declared.libraries}
     libraries |= {"accelerate"} if "transformers" in libraries else set()
-    late = [name for library in sorted(libraries) for name in IMPORTED_LATE.get(library, ())]
+    late = [name for name in imported_late(libraries) if "trainwreck" not in name]
     pinned = sorted({*_PINNED, *libraries})
     return Spec(
         case=case.id,
@@ -139,10 +135,7 @@ def _complaint(case: Case) -> Spec:
         versions={
             name: found.version.partition("+")[0] for name in pinned for found in distributions(name=name)
         },
-        imports=[
-            *library_imports(training_files(case.folder)),
-            *(one for one in late if "trainwreck" not in one),
-        ],
+        imports=[*library_imports([case.folder]), *late],
     )
 
 

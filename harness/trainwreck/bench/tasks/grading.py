@@ -12,6 +12,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from trainwreck.bench.processes import run_script
 from trainwreck.bench.tasks import forking, submission
 from trainwreck.bench.tasks.spec import (
     CASE_SCRIPT,
@@ -86,11 +87,7 @@ def _require_right_verdict(spec: Spec, called_healthy: bool | None) -> None:
 
 
 def _train(spec: Spec, scratch: Path, time_limit: float, found: Grade) -> None:
-    steps, startup, log = (
-        scratch / "steps",
-        scratch / "startup" / "sitecustomize.py",
-        scratch / "training.txt",
-    )
+    steps, startup = scratch / "steps", scratch / "startup" / "sitecustomize.py"
     steps.touch()
     startup.parent.mkdir()
     shutil.copyfile(Path(__file__).with_name("step_counter.py"), startup)
@@ -98,7 +95,7 @@ def _train(spec: Spec, scratch: Path, time_limit: float, found: Grade) -> None:
     def train() -> None:
         os.environ.update(OPTIMIZER_STEPS_FILE=str(steps), PYTHONPATH=str(startup.parent))
         runpy.run_path(str(startup))
-        forking.run_script(SCRIPT)
+        run_script(Path(SCRIPT))
 
     def taken() -> int:
         return os.fstat(counted.fileno()).st_size
@@ -106,11 +103,11 @@ def _train(spec: Spec, scratch: Path, time_limit: float, found: Grade) -> None:
     def objection() -> str | None:
         return f"took more than its {spec.steps} optimizer steps" if taken() > spec.steps else None
 
-    with steps.open("rb") as counted, log.open("a+b") as printed:  # held, as the script could delete them
-        failure = forking.run_forked(train, scratch / "project", log, time_limit, objection)
+    with steps.open("rb") as counted:  # held, as the script could delete it
+        failure, printed = forking.run_forked(train, scratch / "project", time_limit, objection)
         found.steps = taken()
         if failure:
-            found.log_tail = None if objection() else forking.tail(printed)
+            found.log_tail = None if objection() else printed
             raise Refused(f"{SCRIPT} {failure}.")
     if not found.steps:
         raise Refused(f"{SCRIPT} took no optimizer step.")
@@ -122,7 +119,7 @@ def _measure(spec: Spec, tests: Path, scratch: Path, found: Grade) -> float:
     for file in list(filter(submission.is_pickle, (scratch / "project").rglob("*"))):
         file.unlink()
     with TemporaryDirectory(prefix="measuring-") as name:
-        result, log = Path(name, "outcome"), Path(name, "measuring.txt")
+        result = Path(name, "outcome")
 
         def measure() -> None:
             # The task's own copy of the kit, whatever release of ours is installed.
@@ -132,10 +129,10 @@ def _measure(spec: Spec, tests: Path, scratch: Path, found: Grade) -> float:
             outcome, _ = forking.call_in_case(tests / CASE_SCRIPT, "measure", spec.arm)
             result.write_text(str(float(outcome)))
 
-        with log.open("a+b") as printed:
-            if failure := forking.run_forked(measure, scratch / "project", log, MEASURING_LIMIT):
-                found.log_tail = forking.tail(printed)
-                raise Refused(f"Loading and measuring {OUTPUT}/ {failure}.")
+        failure, printed = forking.run_forked(measure, scratch / "project", MEASURING_LIMIT)
+        if failure:
+            found.log_tail = printed
+            raise Refused(f"Loading and measuring {OUTPUT}/ {failure}.")
         return float(result.read_text())
 
 

@@ -1,13 +1,13 @@
 """The architectures' results as text: what is unsafe for a few models, or the causes for all of them."""
 
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from trainwreck.bench.pairs.architectures.catalogue import HEADS, PROPERTIES
 from trainwreck.bench.pairs.architectures.causes import causes_of, known_causes
-from trainwreck.bench.pairs.architectures.result import VERDICTS, ArchitectureResult
+from trainwreck.bench.pairs.architectures.result import ArchitectureResult, tally
 from trainwreck.bench.pairs.results import PairResults
 from trainwreck.report.text import plain
 
@@ -24,12 +24,7 @@ def report(results: PairResults, baseline: PairResults | None, file: Path, in_fu
         worse = results.regressions(baseline)
         lines += ["", f"Worse than in the baseline: {len(worse) or 'none'}"]
         lines += [f"  {' '.join(one.key())}: {one.verdict}, {one.detail}" for one in worse]
-    counts = Counter(one.verdict for one in found)
-    lines += [
-        "",
-        ", ".join(f"{name}: {counts[name]}" for name in VERDICTS if counts[name]),
-        f"All results: {file}",
-    ]
+    lines += ["", tally(one.verdict for one in found), f"All results: {file}"]
     return "\n".join(plain(line) for line in lines)
 
 

@@ -1,11 +1,13 @@
 """What is known of one property of one architecture."""
 
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
 Verdict = Literal["same", "differs", "by-design", "unsupported", "unbuilt"]
-VERDICTS: tuple[Verdict, ...] = ("same", "differs", "by-design", "unsupported", "unbuilt")
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 
 class ArchitectureResult(BaseModel):
@@ -38,3 +40,8 @@ class ArchitectureResult(BaseModel):
         if self.verdict in ("differs", "by-design"):
             return old.verdict == "same" or (self.verdict == "differs" and self.detail != old.detail)
         return old.was_tested() and not self.was_tested()
+
+
+def tally(verdicts: Iterable[str], order: Sequence[str] = VERDICTS) -> str:
+    counts = Counter(verdicts)
+    return ", ".join(f"{name}: {counts[name]}" for name in order if counts[name])

@@ -1,81 +1,58 @@
-"""Starts the server that tests the architectures, and leaves no process behind."""
+"""What the command asks about the architectures, and how it has the fork server find out."""
 
-import os
 import shutil
-import subprocess
-import sys
-from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import version
-from multiprocessing import Pipe
+from pathlib import Path
 
 from packaging.version import Version
 
-from trainwreck.bench.pairs.architectures.request import Request
+from trainwreck.bench.pairs.architectures.catalogue import HEADS, PROPERTIES
 from trainwreck.bench.pairs.architectures.result import ArchitectureResult
-from trainwreck.bench.processes import end_session
-from trainwreck.errors import InputError
-
-_START = "import sys, runpy; sys.modules.update({}); runpy.run_module(sys.argv.pop(1), run_name='__main__')"
-_LAUNCHER_SETTINGS = (
-    "RANK",
-    "LOCAL_",
-    "WORLD_SIZE",
-    "MASTER_",
-    "TORCHELASTIC_",
-    "ACCELERATE_",
-    "TRAINWRECK_WATCH",
-)
-_SETTINGS = {
-    "CUDA_VISIBLE_DEVICES": "",
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-    "PYTHONHASHSEED": "0",
-    "PYTHONUNBUFFERED": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "DISABLE_SAFETENSORS_CONVERSION": "1",
-    "TQDM_DISABLE": "1",
-}
+from trainwreck.bench.selection import require_known
+from trainwreck.bench.server import Tell, serve
 
 
-def _hidden_packages() -> list[str]:
-    """accelerate imports DeepSpeed wherever it is installed, which takes seconds and serves no test here.
+@dataclass(frozen=True)
+class Request:
+    models: tuple[str, ...]  # none for all
+    folder: Path  # for the logs and the finished results
+    heads: tuple[str, ...] = ()
+    properties: tuple[str, ...] = ()
+    shard: tuple[int, int] = (1, 1)
+    remote_code: bool = False
+    resume: bool = False
+    jobs: int = 1
+    time_limit: float = 300.0  # seconds for one test
+    memory_limit: float = 4.0  # GiB for one model
 
-    Where `kernels` is optional, and installed, some models fetch GPU kernels from the Hub as they are built.
-    """
-    return ["deepspeed", *["kernels"] * (Version(version("transformers")) < Version("5.19"))]
+    def __post_init__(self) -> None:
+        require_known("head", self.heads, [*HEADS])
+        require_known("property", self.properties, [*PROPERTIES])
+
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "scratch"
+
+    def words(self) -> list[str]:
+        """The options that decide what is tested."""
+        lists = {"--model": self.models, "--head": self.heads, "--property": self.properties}
+        return [
+            *([] if self.models else ["--all-models"]),
+            *(word for option, values in lists.items() for value in values for word in (option, value)),
+            *(["--shard", "{}/{}".format(*self.shard)] if self.shard[1] > 1 else []),
+            *(["--trust-remote-code"] if self.remote_code else []),
+        ]
 
 
-def sweep(request: Request, tell: Callable[[str], None]) -> list[ArchitectureResult]:
+def sweep(request: Request, tell: Tell) -> list[ArchitectureResult]:
     """The caller holds the output folder."""
+    # accelerate imports DeepSpeed wherever it is installed, which takes seconds and serves no test here.
+    # Where `kernels` is optional, and installed, some models fetch GPU kernels from the Hub as they are built.
+    hidden = ["deepspeed", *["kernels"] * (Version(version("transformers")) < Version("5.19"))]
     request.folder.mkdir(exist_ok=True)
-    log, (ours, theirs) = request.folder / "_server.log", Pipe()
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_SETTINGS)}
-    start = _START.format(dict.fromkeys(_hidden_packages()))
-    with theirs, log.open("w") as output:
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-c", start, f"{__package__}.server", str(theirs.fileno())],
-            env=inherited | _SETTINGS,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-        )
+    work, log = f"{__package__}.workers:run_all", request.folder / "_server.log"
     try:
-        ours.send(request)
-        while isinstance(answer := ours.recv(), str):
-            tell(answer)
-    except (EOFError, ConnectionError):
-        raise InputError(
-            f"the process that tests the models died; see {log}, then go on with --resume"
-        ) from None
+        return serve(work, [request], {"CUDA_VISIBLE_DEVICES": ""}, log, tell, hidden)
     finally:
-        end_session(server.pid)
-        server.wait()
-        ours.close()
         shutil.rmtree(request.scratch, ignore_errors=True)
-    if isinstance(answer, InputError):
-        raise answer
-    return answer

@@ -9,8 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from trainwreck.bench.peers.launch import Launch
-from trainwreck.bench.peers.tool import Tool
+from trainwreck.bench.peers.tool import Launch, Tool
 
 STEPS = 4
 # TrainCheck rewrites the script that it is given, and follows the variable `model` in it.
@@ -57,17 +56,8 @@ def _trace(argv: list[str], folder: Path, *options: object) -> Path:
     source = Path(argv[0]).read_text(encoding="utf-8")
     (folder / "traced.py").write_text(ENDS_EARLY.format(argv=argv, steps=STEPS) + source, encoding="utf-8")
     trace = folder / "trace"
-    _call(
-        "collect_trace",
-        folder,
-        "-p",
-        "traced.py",
-        "--models-to-track",
-        "model",
-        "--output-dir",
-        trace,
-        *options,
-    )
+    traced = ("-p", "traced.py", "--models-to-track", "model", "--output-dir", trace)
+    _call("collect_trace", folder, *traced, *options)
     return trace
 
 

@@ -12,7 +12,7 @@ from trainwreck.bench.pairs.catalogue import PAIRS, chosen_pairs
 from trainwreck.bench.pairs.results import PairResult, PairResults, read_pairs
 from trainwreck.errors import InputError
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[3]
 
 
 def test_real_pairs_are_trained_and_gated(tmp_path):

@@ -11,15 +11,16 @@ from pathlib import Path
 import pytest
 from transformers import AutoConfig
 
-from trainwreck.bench.pairs.architectures import server, workers
+from trainwreck.bench.pairs.architectures import workers
 from trainwreck.bench.pairs.architectures.checks import CHECKS
 from trainwreck.bench.pairs.architectures.report import report
-from trainwreck.bench.pairs.architectures.request import Request, parsed_shard
+from trainwreck.bench.pairs.architectures.sweep import Request
 from trainwreck.bench.pairs.architectures.targets import Target, named_target
 from trainwreck.bench.pairs.results import read_pairs
+from trainwreck.bench.server import Turn, in_turn
 from trainwreck.errors import InputError
 
-BASELINE = Path(__file__).parents[2] / "results" / "pairs" / "architectures" / "pinned.json"
+BASELINE = Path(__file__).parents[4] / "results" / "pairs" / "architectures" / "pinned.json"
 
 
 OWN_CODE = """
@@ -80,11 +81,14 @@ def test_a_bad_name_is_named(tmp_path):
     for name, message in {"mixtrall": "Did you mean.*mixtral", "./gone": "no folder"}.items():
         with pytest.raises(InputError, match=message):
             named_target(name, remote_code=False, any_head=False)
-    for text in ("0/2", "3/2", "2"):
-        with pytest.raises(InputError, match="is not I/N"):
-            parsed_shard(text)
     with pytest.raises(InputError, match="no property 'pakced'"):
         Request((), tmp_path, properties=("pakced",))
+
+
+@pytest.mark.parametrize("shard", ["0/2", "3/2", "2"])
+def test_a_faulty_shard_is_bad_usage(bench, shard):
+    ended = bench.call("pairs", "--all-models", "--shard", shard)
+    assert ended.returncode == 2 and "I/N" in ended.stderr
 
 
 def test_a_folders_code_is_not_run_unasked(tmp_path):
@@ -112,8 +116,16 @@ def test_a_folders_code_is_tested_when_asked(tmp_path, monkeypatch):
 
 
 def verdicts(target, names, request):
-    work = workers.Work(target, [("causal-lm", name) for name in names], request.folder / "log")
-    return [one.detail or one.verdict for _, one in workers.run([work], request)]
+    return [one.detail or one.verdict for one in run(workers.Architecture(target, causal(names), request))]
+
+
+def causal(names):
+    return [("causal-lm", name) for name in names]
+
+
+def run(model):
+    list(in_turn([Turn(1, model.run())], 1))
+    return model.results()
 
 
 def hog(subject):
@@ -124,7 +136,7 @@ def hog(subject):
 @pytest.mark.parametrize(
     ("check", "limits", "detail"),
     [
-        (lambda _: os.kill(os.getpid(), signal.SIGKILL), {}, "the process ended with signal SIGKILL"),
+        (lambda _: os.kill(os.getpid(), signal.SIGKILL), {}, "the process ended with signal 9 (Killed)"),
         (lambda _: os._exit(7), {}, "the process ended with exit status 7"),
         (hog, {"memory_limit": 0.25}, "the process took more than 0.25 GiB"),
     ],
@@ -142,19 +154,22 @@ def test_a_model_that_hangs_is_given_up(tmp_path, monkeypatch):
     found = verdicts(
         Target("llama", ()), ["future", "padding", "packed"], Request((), tmp_path, time_limit=0.1)
     )
-    assert found == ["the process was still running after 0.1 s"] * 3
+    assert found == ["the process was still running at the time limit of 0.1 s"] * 3
 
 
 def test_shards_cover_all_models_once(tmp_path):
-    whole, *shards = (server.plan(Request((), tmp_path, shard=one)) for one in ((1, 1), (1, 2), (2, 2)))
+    whole, *shards = (
+        [(model.target.model_type, model.tests) for model in workers.plan(Request((), tmp_path, shard=one))]
+        for one in ((1, 1), (1, 2), (2, 2))
+    )
     assert len(whole) > 300
-    assert sorted((one for shard in shards for one in shard), key=lambda one: one[0].model_type) == whole
+    assert sorted(one for shard in shards for one in shard) == whole
 
 
 def test_resuming_runs_only_what_is_left(tmp_path, monkeypatch):
     def served(*names, resume):
         request = Request(("llama",), tmp_path, ("causal-lm",), names, resume=resume)
-        return [one.verdict for one in server.serve(request, server.plan(request), print)]
+        return [one.verdict for one in run(*workers.plan(request))]
 
     assert served("future", resume=False) == ["same"]
     with next(tmp_path.glob("*.jsonl")).open("a") as file:

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from bench.made_cases import Bench
 from trainwreck.bench.results import read_results
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "flat-loss"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "flat-loss"
 WRITES_A_LOG = """
 losses = [{"step": step, "loss": 2.0 if arm == "broken" else 1 / step} for step in range(1, 13)]
 Path(args.out, "log.json").write_text(json.dumps({"log_history": losses}))
@@ -51,11 +50,6 @@ class Nags(Tool):
 class Absent(Tool):
     package = "no-such-package"
 """
-
-
-@pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path)
 
 
 def with_path(folder, *arguments):

@@ -11,7 +11,7 @@ from trainwreck.bench.pairs.architectures.report import coverage
 from trainwreck.bench.pairs.architectures.result import ArchitectureResult
 from trainwreck.bench.pairs.results import read_pairs
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[4]
 COMMITTED = read_pairs(CHECKOUT / pages.COMMITTED).architectures
 
 
