@@ -1,20 +1,12 @@
-"""Measures how well the names in a file of weights matched the model's, and writes what a load left unfilled."""
+"""Measures how well the names in a file of weights matched the model's, and what was filled in later."""
 
-import itertools
-import weakref
-from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from trainwreck.recorder.loading.origins import origin_of, origins
+from trainwreck.recorder.loading.origins import origins
 from trainwreck.recorder.tensors.corners import corners_of
 from trainwreck.run.measurements.weights import Load, LoadedBy
 
-if TYPE_CHECKING:
-    from trainwreck.recorder.process.recorder import Recorder
-
-MAX_COMPARISONS = 64  # for each loader
 _WRAPPING = {
     "module",
     "_orig_mod",
@@ -24,15 +16,6 @@ _WRAPPING = {
     "default",
     "_checkpoint_wrapped_module",
 }
-_numbers = itertools.count(1)
-_comparisons: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionary()  # by recorder
-
-
-def may_compare_values(recorder: "Recorder", loader: LoadedBy) -> bool:
-    """Past a limit only the names are compared, so that a script which loads at every step is not slowed."""
-    counts = _comparisons.setdefault(recorder, Counter())
-    counts[loader] += 1
-    return counts[loader] <= MAX_COMPARISONS
 
 
 def compare_names(
@@ -42,24 +25,6 @@ def compare_names(
     in_model, in_file = twins[0] if twins else (min(missing, default=None), min(unexpected, default=None))
     fields |= {"missing": len(missing), "unexpected": len(unexpected), "misnamed": len(twins)}
     return Load(loader=loader, in_model=in_model, in_file=in_file, **fields)
-
-
-def note_load(recorder: "Recorder", model: Any, load: Load, mismatched: bool) -> None:
-    """A script can load thousands of times, so only loads that tell something new are written."""
-    mismatched |= bool(load.values and (load.values.different or load.values.renamed))
-    origin = origin_of(model) if mismatched else origins.get(model)
-    if origin is None or not (mismatched or origin.load_number):
-        recorder.runs.note_if_new(load, (load.loader, load.inert))
-        return
-    origin.load_number = origin.load_number or next(_numbers)
-    numbered = replace(load, model=origin.load_number)
-    if mismatched or load.unexpected:
-        # Each fold of a cross-validation loads one body under a new head.
-        is_a_fold = load.loader == "pretrained" and not load.misnamed
-        recorder.runs.note_if_new(numbered, load if is_a_fold else numbered)
-    else:
-        origin.load_number = None
-        recorder.runs.note(numbered)
 
 
 def filled_since() -> Iterator[Load]:

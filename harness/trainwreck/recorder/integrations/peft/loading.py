@@ -6,8 +6,9 @@ from typing import Any
 
 from trainwreck.recorder.integrations.peft.adapters import belongs_to
 from trainwreck.recorder.integrations.transformers.stored import stored_corners
-from trainwreck.recorder.loading.loads import compare_names, may_compare_values, note_load
+from trainwreck.recorder.loading.loads import compare_names
 from trainwreck.recorder.loading.origins import origin_of
+from trainwreck.recorder.loading.reporting import may_compare_values, note_load
 from trainwreck.recorder.loading.restored import compare_values
 from trainwreck.recorder.loop.trained_model import is_sharded
 from trainwreck.recorder.process.patching import Arguments, Listening

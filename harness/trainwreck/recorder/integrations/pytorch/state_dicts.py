@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from trainwreck.recorder.loading import origins
-from trainwreck.recorder.loading.loads import compare_names, filled_since, may_compare_values, note_load
+from trainwreck.recorder.loading.loads import compare_names, filled_since
+from trainwreck.recorder.loading.reporting import may_compare_values, note_load
 from trainwreck.recorder.loading.restored import compare_values
 from trainwreck.recorder.loop.trained_model import weights_in
 from trainwreck.recorder.process.patching import Arguments, Listening

@@ -10,8 +10,9 @@ import torch
 
 from trainwreck.recorder.integrations.transformers.stored import stored_corners, stored_json
 from trainwreck.recorder.integrations.transformers.tokenizers import vocab_size
-from trainwreck.recorder.loading.loads import compare_names, may_compare_values, note_load
+from trainwreck.recorder.loading.loads import compare_names
 from trainwreck.recorder.loading.origins import origin_of
+from trainwreck.recorder.loading.reporting import may_compare_values, note_load
 from trainwreck.recorder.loading.restored import compare_values, size_of
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.process.patching import Arguments, Listening
