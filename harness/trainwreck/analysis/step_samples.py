@@ -3,14 +3,13 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainwreck.run.format import MEASURED, PER_SEQUENCE, UNKNOWN
+from trainwreck.run.format import PER_SEQUENCE, UNKNOWN
 from trainwreck.run.model import Rank, Run
-from trainwreck.run.samples import Sample, Token
+from trainwreck.run.samples import Sample, Token, by_share
 
 SURPRISE = 3.0  # nats: such a token is 20 times less likely than the usual one
 LOOK_BACK = 20
@@ -18,45 +17,25 @@ NOT_KEPT = "it was not identified, and the batch was not kept"
 
 
 def with_bare_samples(run: Run, step: int, kept: Sequence[Sample]) -> Sequence[Sample]:
-    """`kept`, and the other ranks' samples without their text, which was not kept. Largest share of the loss first."""
+    """`kept`, and the rows and figures of the ranks that kept no batch. Largest share of the loss first."""
     keeping = {sample.rank for sample in kept}
     others = [rank for rank in run.ranks if rank.rank not in keeping]
     entries = [(rank.rank, entry) for rank in others for entry in figures_at(rank, step)]
-    if not entries:
-        return kept
     per_sequence = any(entry["flags"] & PER_SEQUENCE for _, entry in entries)
-
-    def cost(sample: Sample) -> float:
-        if sample.loss is None or math.isnan(sample.loss):
-            return 0.0 if sample.loss is None else math.inf
-        return sample.loss * (1 if per_sequence else sample.supervised_tokens or 0)
-
-    samples = sorted([*kept, *(_bare(rank, entry) for rank, entry in entries)], key=cost, reverse=True)
-    total = sum(filter(math.isfinite, map(cost, samples)))
-    return [
-        replace(s, share=cost(s) / total if total and s.loss is not None and math.isfinite(s.loss) else None)
-        for s in samples
+    bare = [
+        Sample.of(rank, entry.tolist()[1:], NOT_KEPT if entry["row"] == UNKNOWN else None, text=None)
+        for rank, entry in entries
     ]
+
+    def cost(sample: Sample) -> float | None:
+        return sample.loss and sample.loss * (1 if per_sequence else sample.supervised_tokens or 0)
+
+    return by_share([(cost(sample), sample) for sample in (*kept, *bare)]) if bare else kept
 
 
 def figures_at(rank: Rank, step: int) -> NDArray[np.void]:
     steps = rank.samples["step"]  # not contiguous, so numpy's own search would copy all of it
     return rank.samples[bisect_left(steps, step) : bisect_right(steps, step)]
-
-
-def _bare(rank: int, entry: np.void) -> Sample:
-    row, supervised = int(entry["row"]), int(entry["supervised"])
-    return Sample(
-        rank=rank,
-        micro_batch=int(entry["micro_batch"]),
-        row=None if row == UNKNOWN else row,
-        row_note=NOT_KEPT if row == UNKNOWN else None,
-        loss=float(entry["loss"]) if entry["flags"] & MEASURED and supervised else None,
-        share=None,
-        supervised_tokens=None if supervised == UNKNOWN else supervised,
-        length=int(entry["length"]),
-        text=None,
-    )
 
 
 def usual_loss(run: Run, step: int) -> float | None:

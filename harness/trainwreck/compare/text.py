@@ -1,10 +1,8 @@
 """A comparison of two runs, for the terminal. The page uses the same words."""
 
-from typing import Any
-
 from trainwreck.compare.result import Difference, RunComparison
 from trainwreck.report.style import PLAIN, Style
-from trainwreck.report.table import aligned
+from trainwreck.report.table import aligned, setting_text
 from trainwreck.report.text import counted, figure, plain
 
 _STAGE_NAMES = {"weights": "starting weights", "forward": "forward pass"}  # where they are not as in the JSON
@@ -52,14 +50,6 @@ def outcome_sentences(comparison: RunComparison) -> list[str]:
         rows = f" on the same {counted(held.batches, 'batch', 'batches')}" if held.batches else ""
         sentences.append(f"The held-out loss{rows} is {losses}. {_HELD_OUT[held.verdict]}")
     return sentences
-
-
-def setting_text(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{setting_text(item)} {plain(str(name))}" for name, item in value.items()) or "none"
-    if isinstance(value, list):
-        return ", ".join(map(setting_text, value)) or "none"
-    return f"{value:.10g}" if isinstance(value, float) else plain(str(value))
 
 
 def tables(comparison: RunComparison) -> dict[str, list[list[str]]]:

@@ -3,7 +3,7 @@
 import platform
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from trainwreck.analysis.diagnosis import Diagnosis, RunVerdict, numbered
@@ -11,6 +11,7 @@ from trainwreck.analysis.settings import at_default, settings_of
 from trainwreck.report.diagnosis_text import diagnosis_text, run_name, verdict_sentence
 from trainwreck.report.show.summary import summarise, summary_text
 from trainwreck.report.style import Style
+from trainwreck.report.table import setting_text
 from trainwreck.report.text import plain
 from trainwreck.report.unchecked import inapplicable
 from trainwreck.run.model import LabelledRun, Run
@@ -67,7 +68,7 @@ def _folded_checks(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _section(verdict: RunVerdict, values: Mapping[str, Any], is_named: bool) -> str:
-    lines = [plain(f"{name}: {_spelled(value)}") for name, value in sorted(values.items())]
+    lines = [plain(f"{name}: {setting_text(value)}") for name, value in sorted(values.items())]
     return "\n".join([f"# {run_name(verdict)}", *lines] if is_named and lines else lines)
 
 
@@ -94,14 +95,6 @@ def _of_model(model: SavedModel) -> dict[str, Any]:
         "tie_word_embeddings": model.ties_embeddings,
         "eos_token_id": model.stop_ids,
     }
-
-
-def _spelled(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return ", ".join(f"{item} in {name}" for name, item in value.items())
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return ", ".join(map(str, value))
-    return str(value)
 
 
 def fenced(text: str) -> str:

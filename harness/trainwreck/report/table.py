@@ -1,6 +1,6 @@
 """Values as the cells of a table, and a table as lines of text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -16,6 +16,15 @@ def cell(value: Any, longest: int = LONGEST_CELL) -> str:
     if len(text) > longest:
         text = f"{text[: longest // 2]} [...] {text[-longest // 2 :]}"
     return plain(text)
+
+
+def setting_text(value: Any) -> str:
+    """Whole, however long it is. A mapping counts values by their dtype."""
+    if isinstance(value, Mapping):
+        value = [f"{count} in {dtype}" for dtype, count in value.items()]
+    if isinstance(value, list | tuple):
+        return ", ".join(map(setting_text, value)) or "none"
+    return plain(str(float(f"{value:.10g}") if isinstance(value, float) else value))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,12 +1,15 @@
 """What the model was fed: the samples of the steps whose batches were kept."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainwreck.errors import InputError
+from trainwreck.run.format import MEASURED, UNKNOWN
 from trainwreck.run.records.base import Private, Public
 
 
@@ -35,6 +38,27 @@ class Sample:
     other_inputs: Public[Mapping[str, Sequence[int]]] = field(default_factory=dict)  # images, audio: shapes
     # `label` and `prediction`, or `target` and `output`, or `pair`, `chosen` and `margin`. Empty under --no-text
     answers: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, rank: int, figures: Sequence[Any], note: str | None, text: str | None, **more: Any) -> Self:
+        """`figures` is a record of `format.SAMPLE`."""
+        row, loss, supervised, length, micro_batch, flags = figures
+        loss = loss if flags & MEASURED and supervised else None
+        row, supervised = (None if figure == UNKNOWN else figure for figure in (row, supervised))
+        return cls(rank, micro_batch, row, note, loss, None, supervised, length, text, **more)
+
+
+def by_share(costed: Sequence[tuple[float | None, Sample]]) -> list[Sample]:
+    """Each comes with what it adds to the step's loss, and gets its share. A NaN is first, and then the largest."""
+    total = sum(cost for cost, _ in costed if cost is not None and math.isfinite(cost))
+    return [
+        replace(sample, share=cost / total if total and cost is not None and math.isfinite(cost) else None)
+        for cost, sample in sorted(costed, key=lambda pair: _precedence(pair[0]))
+    ]
+
+
+def _precedence(cost: float | None) -> float:
+    return math.inf if cost is None else -cost if math.isfinite(cost) else -math.inf
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 import functools
 import json
-import math
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +19,7 @@ from trainwreck.run.recording.process import MAX_LINE_BYTES, RankLog
 from trainwreck.run.recording.validation import DAMAGE, validator
 from trainwreck.run.recording.vocabulary import Vocabulary
 from trainwreck.run.records.progress import KeptBatch, LastBatch, MicroBatch
-from trainwreck.run.samples import Batches, DamagedBatch, Sample, SampleColumns, Token
+from trainwreck.run.samples import Batches, DamagedBatch, Sample, SampleColumns, Token, by_share
 
 T = TypeVar("T")
 _LINE_START = re.compile(rb'\{"run": ?(\d{1,9}), ?"step": ?(\d{1,9}),')
@@ -66,12 +65,7 @@ class StoredBatches(Batches):
         return sorted({step for rank in self._ranks for step in rank.places})
 
     def samples(self, step: int) -> Sequence[Sample]:
-        costed = [pair for rank in self._ranks for pair in rank.read(step, rank.samples)]
-        finite = {at: cost for at, (cost, _) in enumerate(costed) if cost is not None and math.isfinite(cost)}
-        total = sum(finite.values())
-        for at, cost in finite.items() if total else ():
-            costed[at] = cost, replace(costed[at][1], share=cost / total)
-        return [sample for _, sample in sorted(costed, key=lambda pair: _precedence(pair[0]))]
+        return by_share([pair for rank in self._ranks for pair in rank.read(step, rank.samples)])
 
     def columns(self, decoded: Collection[str]) -> Iterator[SampleColumns]:
         for step in self.steps():
@@ -81,10 +75,6 @@ class StoredBatches(Batches):
 
     def decode(self, ids: Sequence[int]) -> str | None:
         return next((rank.vocabulary.text(ids) for rank in self._ranks if rank.vocabulary), None)
-
-
-def _precedence(cost: float | None) -> float:
-    return math.inf if cost is None else -cost if math.isfinite(cost) else -math.inf
 
 
 class _RankBatches:
@@ -159,23 +149,13 @@ class _RankBatches:
         parts = np.split(tokens, np.cumsum(figures["length"])[:-1]) if len(figures) else []
         columns = zip(figures.tolist(), micro_batch.notes, parts, *micro_batch.answers.values(), strict=True)
         for entry, note, part, *answers in columns:
-            row, loss, supervised, length, index, flags = entry
+            _, loss, supervised, *_, flags = entry
             measured = bool(flags & format.MEASURED)
             shown = self._tokens(part, measured)
-            sample = Sample(
-                rank=self._log.rank,
-                micro_batch=index,
-                row=None if row == format.UNKNOWN else row,
-                row_note=note,
-                loss=loss if measured and supervised else None,
-                share=None,
-                supervised_tokens=None if supervised == format.UNKNOWN else supervised,
-                length=length,
-                text="".join(token.text for token in shown) if shown and self.vocabulary else None,
-                tokens=shown,
-                other_inputs=micro_batch.other_inputs,
-                answers=dict(zip(micro_batch.answers, answers, strict=True)),
-            )
+            text = "".join(token.text for token in shown) if shown and self.vocabulary else None
+            named = dict(zip(micro_batch.answers, answers, strict=True))
+            more = {"tokens": shown, "other_inputs": micro_batch.other_inputs, "answers": named}
+            sample = Sample.of(self._log.rank, entry, note, text, **more)
             yield (loss * (1 if flags & format.PER_SEQUENCE else supervised) if measured else None), sample
 
     def _tokens(self, tokens: Any, measured: bool) -> list[Token]:
