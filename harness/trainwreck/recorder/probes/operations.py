@@ -9,6 +9,7 @@ import torch
 from trainwreck.recorder.process.guard import CannotSee
 
 HALF = (torch.float16, torch.bfloat16)
+_SCALARS = {int, float, bool}
 
 
 class Schema:
@@ -56,7 +57,9 @@ def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
     """Those that have a storage, among the values and in their lists."""
     found = []
     for value in values:
-        if isinstance(value, list | tuple):
+        if type(value) in _SCALARS:
+            continue
+        if type(value) in (list, tuple):
             found += tensors_in(value)
         elif isinstance(value, torch.Tensor) and torch._C._has_storage(value) and not value.is_meta:
             found.append(value)

@@ -60,6 +60,11 @@ class Sandbox(TorchDispatchMode):
         self._stand_ins, self._generators, self._anything = stand_ins, generators, anything
         self._meter, self._own_weights = Meter(budget), set(map(id, stand_ins.aliases.values()))
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled in a replay, and switching dynamo off at each operation takes longer than most."""
+        return False
+
     def __torch_dispatch__(
         self, op: torch._ops.OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
