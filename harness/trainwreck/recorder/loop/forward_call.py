@@ -40,6 +40,7 @@ class ForwardCall:
     draw: Draw | None = None  # what a DataLoader drew for it
     inputs: Inputs | None = None  # None where it cannot be run again
     trained: bool = False  # some output has a gradient
+    shapes: dict[str, torch.Size] = field(default_factory=dict)  # of those, unless they are nested
     loss_output: str | None = None  # the one output that the loss is computed from
 
 

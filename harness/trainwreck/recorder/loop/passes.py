@@ -48,8 +48,9 @@ def note_last_batch(
 def close_call(call: ForwardCall, output: Any) -> dict[str, Any]:
     """Returns the outputs."""
     outputs = named_tensors(output)
-    call.trained = any(tensor.grad_fn is not None for tensor in outputs.values())
-    if call.trained:
+    if trained := {name: tensor for name, tensor in outputs.items() if tensor.grad_fn is not None}:
+        call.trained = True
+        call.shapes = {name: tensor.shape for name, tensor in trained.items() if not tensor.is_nested}
         mark_outputs(outputs, call.key)
     return outputs
 

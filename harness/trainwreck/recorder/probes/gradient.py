@@ -23,7 +23,7 @@ from trainwreck.recorder.process import forward_hook
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.tensors.measures import SKETCHED_VALUES, spread_out
-from trainwreck.recorder.tensors.transfer import Fetched
+from trainwreck.recorder.tensors.transfer import Fetched, fetch
 from trainwreck.run.records.gradients import GradientSample
 
 # Step 2 is the first at which LoRA's A has a gradient, and at which one that was never zeroed shows.
@@ -93,6 +93,19 @@ class _Tap:
         return [before[0], gradient.sum(axis=0), np.zeros_like(rounding) if is_hooked else rounding]
 
 
+def _glimpse(gradient: Any) -> Fetched | None:
+    """A sample in fewer operations, since one is taken at every step."""
+    if (
+        gradient is None
+        or gradient.is_sparse
+        or not gradient.is_contiguous()
+        or gradient.numel() < SKETCHED_VALUES
+    ):
+        return sample_of(gradient)
+    stride = gradient.numel() // SKETCHED_VALUES
+    return fetch(gradient.as_strided((1, SKETCHED_VALUES), (0, (stride - 1) | 1)))
+
+
 def _address(gradient: Any) -> int | None:
     return gradient.data_ptr() if type(gradient) is torch.Tensor and not gradient.is_sparse else None
 
@@ -113,7 +126,6 @@ class GradientCheck(Observer):
         self._last_gradient = np.zeros(SKETCHED_VALUES)
         self._repeated_at: int | None = None  # the step that asked for the coming probe
         self._asked_at, self._pause = 0, 4
-        self._scalars: list[str] = []  # among the latest call's outputs
         self._loss: tuple[Any, str, float] | None = None  # the last step's module, output and loss scale
         self._replay: Replay | None = None
         self._second_looks: list[int] = []  # steps
@@ -128,7 +140,6 @@ class GradientCheck(Observer):
     def after_forward(
         self, step_state: StepState, call: ForwardCall, outputs: Mapping[str, torch.Tensor]
     ) -> None:
-        self._scalars = [name for name, tensor in outputs.items() if name == "loss" or not tensor.ndim]
         if self._replay and self._replay.call is call:
             self._replay.hear(outputs)
 
@@ -145,7 +156,7 @@ class GradientCheck(Observer):
         if self._taps:
             with np.errstate(invalid="ignore", over="ignore"):
                 self._write(step_state, updated=optimizer is None)
-        self._latest = sample_of(getattr(trained_model and trained_model.middle_weight(), "grad", None))
+        self._latest = _glimpse(getattr(trained_model and trained_model.middle_weight(), "grad", None))
 
     def _write(self, step_state: StepState, updated: bool) -> None:
         """Once the weights are `updated`, `.grad` may be zero again."""
@@ -182,7 +193,8 @@ class GradientCheck(Observer):
             return
         calls = step_state.micro_batches[0].calls if step_state.micro_batches else []
         name = calls[0].loss_output if len(calls) == 1 else None
-        self._loss = (calls[0].module, name, step_state.scale) if name in self._scalars else None
+        is_a_loss = name == "loss" or (name and calls[0].shapes.get(name) == ())
+        self._loss = (calls[0].module, name, step_state.scale) if name and is_a_loss else None
         named = trained_model.trainable()
         usable = [
             (name, one)

@@ -1,6 +1,7 @@
 """Runs a batch again, watching every module, to find where its first NaN or infinity is made."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from trainwreck.recorder.loop.forward_call import ForwardCall, Inputs
 from trainwreck.recorder.loop.run_state import RunState
+from trainwreck.recorder.loop.step_state import MicroBatch
 from trainwreck.recorder.loop.trained_model import plain_name, unwrap
 from trainwreck.recorder.probes import pieces
 from trainwreck.recorder.probes.float32 import results_in_float32
@@ -35,30 +37,40 @@ class _Found(CannotSee):
 
 
 class Search:
-    """Runs the whole batch where it fits into `budget` bytes, or else its halves, or else its first tokens.
+    """Runs a whole batch where it fits, or else its halves, or else its first tokens.
 
     With `spoiled`, the weights whose gradients are not finite, it searches the backward pass and not the forward.
     """
 
-    def __init__(self, run: RunState, budget: int, spoiled: list[Any] | None, scale: float) -> None:
+    def __init__(self, run: RunState, spoiled: list[str] | None, scale: float) -> None:
         self.saw_everything = True
-        self._run, self._budget, self._scale, self._backward = run, budget, scale, spoiled is not None
-        # The gradient of a large weight would not fit, and the layers above it are reached without it.
-        small = [weight for weight in spoiled or () if 4 * weight.nbytes <= budget]
-        self._learning = set(map(id, small or spoiled or ()))
+        self._run, self._spoiled, self._scale = run, set(spoiled or ()), scale
 
-    def origin_in(self, call: ForwardCall) -> NanOrigin | None:
-        module = call.module()
-        if call.inputs is None or module is None:
-            self.saw_everything = False
+    def origin_in(self, micro: MicroBatch) -> NanOrigin | None:
+        run, trained_model = self._run, self._run.trained_model
+        calls = [(call, call.inputs) for call in micro.calls if call.inputs and call.module() is not None]
+        self.saw_everything &= trained_model is not None and 0 < len(calls) == len(micro.calls)
+        if trained_model is None or not calls:
             return None
-        waiting = [(share, True) for share in pieces.device_shares(module, call.inputs)]
+        budget = run.memory.budget(trained_model, micro.input_bytes, micro.gradients_were_held)
+        spoiled = [weight for name, weight in trained_model.trainable() if name in self._spoiled]
+        # The gradient of a large weight would not fit, and the layers above it are reached without it.
+        learning = set(map(id, [weight for weight in spoiled if 4 * weight.nbytes <= budget] or spoiled))
+        for call, inputs in calls:
+            opened = partial(sandbox, unwrap(call.module())[0], run, budget, learning, all_hooks=True)
+            if origin := self._in_pieces(opened, call, inputs):
+                return origin
+        return None
+
+    def _in_pieces(self, opened: Callable[[], Any], call: ForwardCall, whole: Inputs) -> NanOrigin | None:
+        waiting = [(share, True) for share in pieces.device_shares(call.module(), whole)]
         for _ in range(MAX_PIECES):
             if not waiting:
                 break
             inputs, is_whole = waiting.pop(0)
             try:
-                self._trace(unwrap(module)[0], inputs, call.loss_output or "loss")
+                with opened() as box:
+                    self._trace(box, inputs, call.loss_output or "loss")
             except _Found as found:
                 if is_whole or not _could_be_the_pieces_own(found.origin):
                     return found.origin
@@ -76,14 +88,13 @@ class Search:
         self.saw_everything = False
         return [pieces.prefix(inputs, ids.shape[1] * 2 // 3)]
 
-    def _trace(self, model: torch.nn.Module, inputs: Inputs, loss_output: str) -> None:
-        with sandbox(model, self._run, self._budget, self._learning, all_hooks=True) as box:
-            with _ForwardTrace(not self._backward) as trace, box.hooking(trace.enter, trace.leave):
-                output = box.run(inputs).get(loss_output)
-            if self._backward and output is not None and output.requires_grad and is_finite(output):
-                _trace_backward(output, box, self._scale)
-            elif self._backward:
-                self.saw_everything = False
+    def _trace(self, box: Sandbox, inputs: Inputs, loss_output: str) -> None:
+        with _ForwardTrace(not self._spoiled) as trace, box.hooking(trace.enter, trace.leave):
+            output = box.run(inputs).get(loss_output)
+        if output is not None and output.requires_grad and self._spoiled and is_finite(output):
+            _trace_backward(output, box, self._scale)
+        elif self._spoiled:
+            self.saw_everything = False
 
 
 def _could_be_the_pieces_own(origin: NanOrigin) -> bool:
@@ -92,11 +103,10 @@ def _could_be_the_pieces_own(origin: NanOrigin) -> bool:
     return origin.stage == "forward" and takes_a_mean and not origin.module
 
 
-def first_bad_input(call: ForwardCall) -> NanOrigin | None:
-    for name, tensor in pieces.named(call.inputs).items() if call.inputs else ():
-        if "mask" not in name and not is_finite(tensor):
-            return NanOrigin(stage="input", tensor=name)
-    return None
+def first_bad_input(micro: MicroBatch) -> NanOrigin | None:
+    given = (one for call in micro.calls if call.inputs for one in pieces.named(call.inputs).items())
+    bad = next((name for name, tensor in given if "mask" not in name and not is_finite(tensor)), None)
+    return None if bad is None else NanOrigin(stage="input", tensor=bad)
 
 
 def first_bad_weight(named: list[tuple[str, Any]]) -> NanOrigin | None:

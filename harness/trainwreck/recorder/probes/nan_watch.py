@@ -75,16 +75,13 @@ class NanWatch:
             return None
         self._already_bad = True
         self._traces += 1
-        suspects, replayed = bad[:1] or step_state.micro_batches, True
+        suspects = bad[:1] or step_state.micro_batches
         spoiled = step_state.norms.non_finite() if step_state.norms and not bad else None
+        guard, search = self._run.guard, Search(self._run, spoiled, step_state.scale)
         for micro in suspects:
-            origin = next(filter(None, map(first_bad_input, micro.calls)), None)
-            if origin is None:
-                found = self._run.guard("nan-trace", self._replay, micro, spoiled, step_state.scale)
-                origin, saw_everything = found or (None, False)
-                replayed &= saw_everything
-            if origin is not None:
+            if origin := first_bad_input(micro) or guard("nan-trace", search.origin_in, micro):
                 return replace(origin, micro_batch=micro.index)
+        replayed = search.saw_everything and "nan-trace" not in guard.blind_spots
         is_sound = replayed or all(map(self._had_finite_outputs, suspects))  # the model itself
         if spoiled is not None:
             # Backward runs from the last layer to the first, and spoils all that it reaches after the fault.
@@ -95,20 +92,6 @@ class NanWatch:
             origin = NanOrigin(stage="forward", micro_batch=bad[0].index, after=self._last_sound or None)
         in_targets = is_sound and any(not np.isfinite(extremes.value).all() for extremes in self._targets)
         return replace(origin, replayed=replayed, in_targets=in_targets)
-
-    def _replay(
-        self, micro: MicroBatch, spoiled: list[str] | None, scale: float
-    ) -> tuple[NanOrigin | None, bool]:
-        """The origin, and whether all of the batch was searched."""
-        run, trained_model = self._run, self._run.trained_model
-        if trained_model is None or not run.options.may_probe or not micro.calls:
-            return None, False
-        weights = (
-            [weight for name, weight in trained_model.trainable() if name in spoiled] if spoiled else None
-        )
-        budget = run.memory.budget(trained_model, micro.input_bytes, micro.gradients_were_held)
-        search = Search(run, budget, weights, scale)
-        return next(filter(None, map(search.origin_in, micro.calls)), None), search.saw_everything
 
     def after_update(
         self, step_state: StepState, trained_model: TrainedModel, checksum: float | None

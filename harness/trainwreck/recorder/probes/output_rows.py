@@ -67,12 +67,8 @@ def _distances(weight: torch.Tensor, tokens: list[int], spare_bytes: int) -> lis
     usual = (sample - mean).norm(dim=1).median()
     rows = weight[tokens].float()
     # About the mean, so that what all rows share does not swallow the digits of their differences.
-    nearest = torch.full_like(rows[:, 0], torch.inf)
-    for number, part in enumerate(weight.split(at_once)):
-        between = torch.cdist(rows - mean, part.float() - mean)
-        for row, token in enumerate(tokens):
-            if token // at_once == number:
-                between[row, token % at_once] = torch.inf
-        nearest = nearest.minimum(between.amin(dim=1))
+    between = (torch.cdist(rows - mean, part.float() - mean) for part in weight.split(at_once))
+    closest = torch.cat([part.topk(min(2, part.shape[1]), largest=False).values for part in between], dim=1)
+    nearest = closest.sort(dim=1).values[:, 1]  # after the row itself
     found = torch.stack([nearest, (rows - mean).norm(dim=1), rows.norm(dim=1)], dim=1) / usual
     return [dict(zip(("to_nearest", "to_mean", "to_zero"), row, strict=True)) for row in found.tolist()]

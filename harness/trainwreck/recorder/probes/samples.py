@@ -4,9 +4,7 @@ import contextlib
 import functools
 import math
 import re
-import weakref
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +14,6 @@ from numpy.typing import NDArray
 
 from trainwreck.recorder.loop.forward_call import ForwardCall, Inputs
 from trainwreck.recorder.loop.run_state import RunState
-from trainwreck.recorder.loop.step_state import StepState
 from trainwreck.recorder.loop.trained_model import TrainedModel, plain_name, traits_of
 from trainwreck.recorder.probes import pieces
 from trainwreck.recorder.probes.base import Probe, has_exact_weights, inputs_of, model_of, probe
@@ -42,37 +39,20 @@ class SamplesObserver(Probe):
     """Writes `SampleProbe` once, and `OutputSpread` at each look. A language model has the attention probe."""
 
     part = "samples"
-
-    def __init__(self, run: RunState) -> None:
-        super().__init__(run)
-        self._outputs: weakref.WeakKeyDictionary[ForwardCall, tuple[str, Any]] = weakref.WeakKeyDictionary()
-        self._has_looked = False
-
-    def after_forward(
-        self, step_state: StepState, call: ForwardCall, outputs: Mapping[str, torch.Tensor]
-    ) -> None:
-        if call.fed is None or call.module() is None:
-            return
-        is_a_librarys = traits_of(model_of(call)).follows_conventions
-        for name, tensor in outputs.items():
-            is_dense = tensor.grad_fn is not None and not tensor.is_nested
-            is_per_sample = is_dense and tensor.ndim and len(tensor) == call.fed.shape[0]
-            if is_per_sample and (not is_a_librarys or (name == "logits" and tensor.ndim <= 2)):
-                self._outputs[call] = name, tensor.shape
-                return
+    _has_looked = False
 
     def look(self, trained_model: TrainedModel, calls: list[ForwardCall]) -> None:
         run, step = self.run, self.run.nth_step
-        call = next(filter(self._has_a_row_for_each_sample, calls), None)
+        call = next(filter(_output_by_sample, calls), None)
         if call is None or run.settings.get("objective") not in (None, "reward"):
             self.sleep_until(math.inf if step > 1 and not self._has_looked else 2 * step)
             return
-        inputs, (name, shape) = inputs_of(run, call, _NOT_BY_SAMPLE), self._outputs[call]
-        if pieces.row_count(inputs) != shape[0]:
+        inputs, name = inputs_of(run, call, _NOT_BY_SAMPLE), _output_by_sample(call)
+        if pieces.row_count(inputs) != call.shapes[name][0]:
             raise CannotSee(_NOT_BY_SAMPLE)
 
         def measure(box: Sandbox, most: int) -> list[OutputSpread | SampleProbe | None]:
-            samples = _Samples(box, inputs, name, shape)
+            samples = _Samples(box, inputs, name, call.shapes[name])
             return [samples.spread(most), None if self._has_looked else samples.surroundings(run, call)]
 
         for event in probe(run, call, measure, PIECES):
@@ -80,15 +60,23 @@ class SamplesObserver(Probe):
         self._has_looked = True
         self.sleep_until(max(SECOND_LOOK, min(2 * step, step + WIDEST_GAP)))
 
-    def _has_a_row_for_each_sample(self, call: ForwardCall) -> bool:
-        """The first axis may as well be time, or the nodes of a graph."""
-        if call not in self._outputs or call.fed is None:
-            return False
-        given, shape = call.fed.shape, self._outputs[call][1]
-        if call.draw is not None and call.draw.indices is not None:
-            is_square = len(shape) > 2 and shape[0] == shape[1] == (*given, 0)[1]
-            return len(call.draw.indices) == given[0] and not (is_square and shape[0] > TINY_BATCH)
-        return len(shape) <= 2 and (len(given) > 2 or bool(call.fed.ids and given[1] > 1))
+
+def _output_by_sample(call: ForwardCall) -> str:
+    """The one that has a row for each, if any. The first axis may as well be time, or the nodes of a graph."""
+    assert call.fed is not None
+    given = call.fed.shape
+    names = [name for name, shape in call.shapes.items() if shape[:1] == (given[0],)]
+    if traits_of(model_of(call)).follows_conventions:
+        names = [name for name in names if name == "logits" and len(call.shapes[name]) <= 2]
+    if not names:
+        return ""
+    shape = call.shapes[names[0]]
+    if call.draw is not None and call.draw.indices is not None:
+        is_square = len(shape) > 2 and shape[0] == shape[1] == (*given, 0)[1]
+        is_by_sample = len(call.draw.indices) == given[0] and not (is_square and shape[0] > TINY_BATCH)
+    else:
+        is_by_sample = len(shape) <= 2 and (len(given) > 2 or bool(call.fed.ids and given[1] > 1))
+    return names[0] if is_by_sample else ""
 
 
 class _Samples:
