@@ -158,13 +158,12 @@ class AttentionObserver(TargetsObserver):
 
     def _probe(self, trial: _Trial) -> None:
         call = trial.fed.call
-        ways, model = (
-            [inputs_of(self.run, call, "the model's inputs cannot be fed to it again")],
-            model_of(call),
-        )
+        inputs = inputs_of(self.run, call, "the model's inputs cannot be fed to it again")
+        ways, model = [inputs], model_of(call)
         if traits_of(model).follows_conventions:
             # The logits tell most. A fused loss may tell nothing, but it fits where a long prompt's logits do not.
-            ways = [pieces.without(ways[0], _ASK_FOR_A_LOSS), *(ways if trial.fed.has_fused_loss else ())]
+            no_loss = pieces.without(inputs, _ASK_FOR_A_LOSS)
+            ways = [no_loss, inputs] if trial.fed.has_fused_loss else [no_loss]
         found = probe(self.run, call, trial.measure, list(itertools.product(ways, SPANS)), _NoOutput)
         if found.leak > found.noise and script_has_hooks(model, ["_forward_pre_hooks"]):
             raise CannotSee("the script's own hooks may build a mask, and a probe does not run them")

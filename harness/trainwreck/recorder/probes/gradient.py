@@ -110,6 +110,15 @@ def _address(gradient: Any) -> int | None:
     return gradient.data_ptr() if type(gradient) is torch.Tensor and not gradient.is_sparse else None
 
 
+def _own_loss(step_state: StepState) -> tuple[Any, str, float] | None:
+    """The module that returned the step's loss, the name of that output, and the loss scale."""
+    calls = step_state.micro_batches[0].calls if step_state.micro_batches else []
+    name = calls[0].loss_output if len(calls) == 1 else None
+    if name is None or (name != "loss" and calls[0].shapes.get(name) != ()):
+        return None
+    return calls[0].module, name, step_state.scale
+
+
 class GradientCheck(Observer):
     """Writes `GradientSample` at a few steps. Ranks choose the same ones, by the gradient that they share.
 
@@ -126,7 +135,7 @@ class GradientCheck(Observer):
         self._last_gradient = np.zeros(SKETCHED_VALUES)
         self._repeated_at: int | None = None  # the step that asked for the coming probe
         self._asked_at, self._pause = 0, 4
-        self._loss: tuple[Any, str, float] | None = None  # the last step's module, output and loss scale
+        self._loss: tuple[Any, str, float] | None = None  # of the step before the probe
         self._replay: Replay | None = None
         self._second_looks: list[int] = []  # steps
 
@@ -153,37 +162,38 @@ class GradientCheck(Observer):
             raise CannotSee("the weights are sharded, and no rank holds a whole gradient")
         if self._held is None and optimizer is not None:
             self._held = set(map(id, weights_in(optimizer)))
-        if self._taps:
+        if taps := self._taps:
+            replay = self._replay
+            self.end()
             with np.errstate(invalid="ignore", over="ignore"):
-                self._write(step_state, updated=optimizer is None)
+                self.run.note(self._sample_of(taps, step_state, updated=optimizer is None))
+                if replay and step_state.micro_batches[0].calls == [replay.call]:
+                    self._compare(replay, taps)
         self._latest = _glimpse(getattr(trained_model and trained_model.middle_weight(), "grad", None))
 
-    def _write(self, step_state: StepState, updated: bool) -> None:
+    def _sample_of(self, taps: list[_Tap], step_state: StepState, updated: bool) -> GradientSample:
         """Once the weights are `updated`, `.grad` may be zero again."""
-        run, taps, replay = self.run, self._taps, self._replay
-        self.end()
-        names = [tap.name for tap in taps]
-        if any(tap.heard for tap in taps):
-            applied = [tap.passes()[-1, 2] if updated else values_of(sample_of(tap.grad)) for tap in taps]
-            left_over, computed, rounding = map(packed, zip(*(tap.totals() for tap in taps), strict=True))
-            sample = GradientSample(
-                repeated_at=self._repeated_at,
-                tensors=names,
-                applied=packed(applied),
-                computed=computed,
-                left_over=left_over,
-                rounding=rounding,
-                by_hand=all(tap.was_set_by_hand(bool(step_state.wrappers)) for tap in taps),
-            )
-        else:
-            sample = GradientSample(
+        if not any(tap.heard for tap in taps):
+            return GradientSample(
                 gave_up="no backward pass added to the `.grad` of the weights that were followed"
             )
-        run.note(sample)
-        if replay and step_state.micro_batches[0].calls == [replay.call]:
-            disagrees = run.guard(PART, replay.compare, names, np.array([tap.passes()[0, 1] for tap in taps]))
-            if disagrees and len(self._second_looks) < MAX_SECOND_LOOKS:
-                self._second_looks.append(run.nth_step + 1)
+        applied = [tap.passes()[-1, 2] if updated else values_of(sample_of(tap.grad)) for tap in taps]
+        left_over, computed, rounding = map(packed, zip(*(tap.totals() for tap in taps), strict=True))
+        return GradientSample(
+            repeated_at=self._repeated_at,
+            tensors=[tap.name for tap in taps],
+            applied=packed(applied),
+            computed=computed,
+            left_over=left_over,
+            rounding=rounding,
+            by_hand=all(tap.was_set_by_hand(bool(step_state.wrappers)) for tap in taps),
+        )
+
+    def _compare(self, replay: Replay, taps: list[_Tap]) -> None:
+        first_pass = np.array([tap.passes()[0, 1] for tap in taps])
+        disagrees = self.run.guard(PART, replay.compare, [tap.name for tap in taps], first_pass)
+        if disagrees and len(self._second_looks) < MAX_SECOND_LOOKS:
+            self._second_looks.append(self.run.nth_step + 1)
 
     def after_update(self, step_state: StepState) -> None:
         trained_model, following = self.run.trained_model, self.run.nth_step + 1
@@ -191,16 +201,9 @@ class GradientCheck(Observer):
         is_due = following in (*FIRST_STEPS, self._asked_at, *self._second_looks) or following % INTERVAL == 0
         if not is_due or trained_model is None:
             return
-        calls = step_state.micro_batches[0].calls if step_state.micro_batches else []
-        name = calls[0].loss_output if len(calls) == 1 else None
-        is_a_loss = name == "loss" or (name and calls[0].shapes.get(name) == ())
-        self._loss = (calls[0].module, name, step_state.scale) if name and is_a_loss else None
-        named = trained_model.trainable()
-        usable = [
-            (name, one)
-            for name, one in named
-            if one.numel() and one.requires_grad and one.is_floating_point()
-        ]
+        self._loss = _own_loss(step_state)
+        usable = [(name, one) for name, one in trained_model.trainable() if one.numel() and one.requires_grad]
+        usable = [(name, weight) for name, weight in usable if weight.is_floating_point()]
         own = [(name, weight) for name, weight in usable if id(weight) in (self._held or ())]
         self._taps = [_Tap(name, weight, self.run) for name, weight in spread_out(own or usable)]
 
