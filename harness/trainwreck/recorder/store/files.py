@@ -38,7 +38,7 @@ def _until_a_write_fails(write: Callable[..., None]) -> Callable[..., None]:
             if not files.failed:
                 write(files, *arguments)
         except OSError as error:
-            files._fail(error)
+            files.give_up(error)
 
     return guarded
 
@@ -69,9 +69,9 @@ class ProcessFiles:
             for suffix in (STATE_SUFFIX, EVENTS_SUFFIX, BATCHES_SUFFIX, ALARMS_SUFFIX):
                 self._link(stem + suffix)
         except OSError as error:
-            self._fail(error)
+            self.give_up(error)
         except InputError as error:
-            self._fail(OSError(errno.EIO, getattr(error.__cause__, "strerror", None)))
+            self.give_up(OSError(errno.EIO, getattr(error.__cause__, "strerror", None)))
         self.event({"event": "process", "format": format.VERSION})
 
     @_until_a_write_fails
@@ -126,7 +126,7 @@ class ProcessFiles:
         line = format.to_line(header).rjust(format.STATE_HEADER_BYTES)
         os.pwrite(self._state.fileno(), line, 0)
 
-    def _fail(self, error: OSError) -> None:
+    def give_up(self, error: OSError) -> None:
         self.failed = True
         warn(f"cannot write to {self.folder} ({error.strerror}), so recording stops here. The run goes on.")
         if self._state is not None:
