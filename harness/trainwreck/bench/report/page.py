@@ -11,6 +11,7 @@ from markupsafe import Markup
 from trainwreck.bench.case import shipped
 from trainwreck.bench.comparison import Comparison
 from trainwreck.bench.folder import COMPARISON
+from trainwreck.bench.machine import cores
 from trainwreck.bench.processes import side_by_side
 from trainwreck.bench.report import scoreboard, wording
 from trainwreck.bench.report.changes import comparison_markdown
@@ -66,7 +67,7 @@ def index_html(
 ) -> str:
     """`folders` are the cases' own. Only on the site can the page link to others: CI uploads it alone."""
     finished = [case for case in results.everything if any(map(case.finished, case.arms))]
-    jobs = results.environment.jobs if len(finished) >= _WORTH_A_POOL and not draw else 1
+    jobs = min(results.environment.jobs, cores()) if len(finished) >= _WORTH_A_POOL and not draw else 1
     plots = side_by_side(draw or arms_svg, finished, jobs)
     page = _PAGE.render(
         results=results,
