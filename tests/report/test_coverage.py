@@ -17,7 +17,7 @@ from trainwreck.report.findings import finding_text
 from trainwreck.report.page.document import render_page
 from trainwreck.run import format
 from trainwreck.run.measurements.data import Labels
-from trainwreck.run.model import LabelledRun
+from trainwreck.run.model import LabelledRun, Series
 from trainwreck.run.recording import read_recording
 from trainwreck.run.records.progress import Begin, BlindSpot, End, RunName, Step
 from trainwreck.run.records.settings import Settings
@@ -65,6 +65,14 @@ def test_a_run_that_was_not_followed_is_listed_and_nothing_is_clean(seen, tmp_pa
     assert (diagnosis.verdict, diagnosis.exit_status) == ("undecided", 3)
     assert unseen(diagnosis)["nonfinite"].run == 1
     assert str(diagnosis).count(UNFOLLOWED.why) == 1
+
+
+def test_a_run_that_only_logged_a_summary_is_given_no_remedies(tmp_path):
+    (run,) = read_recording(written(tmp_path, steps(HEALTHY)))
+    summary = {"train_runtime": Series.of([200], [0.1])}
+    judgement = judge(replace(run, curves=summary, ranks=(replace(run.ranks[0], curves={}),)))
+    assert {"nonfinite", "nan-origin", "no-gradient"} <= judgement.not_applicable
+    assert not judgement.remedies
 
 
 def test_a_run_is_called_by_its_name_which_no_detector_gets(tmp_path):

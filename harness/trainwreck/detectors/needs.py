@@ -27,18 +27,19 @@ def apply(detector: Detector, run: Run) -> Fault | None:
         raise NotChecked(DAMAGED, RECORD_AGAIN)
     parts = [*(part for kind in (*detector.needs, *sources) for part in kind.parts), *detector.parts]
     blind = [part for part in parts if part in run.blind_spots]
+    needs_step = Step in detector.needs and bool(run.ranks)
     lack = None
     try:
-        if Step in detector.needs and run.ranks and not run.last_step:
-            if all(rank.ending.how == "finished" for rank in run.ranks):
-                raise NotApplicable("The run took no step.")
-            raise NotChecked("The run took no step.", "Let it take a step.")
+        if needs_step and not run.last_step:
+            raise _no_step(run)
         if fault := detector(run):
             return fault
     except DamagedBatch as error:
         raise NotChecked(DAMAGED, RECORD_AGAIN) from error
     except NotChecked as error:
-        lack = error
+        # A Trainer that resumes with nothing left to do logs its summary at the checkpoint's step.
+        only_logged = not len(run.curve("loss")) and not any(rank.curves for rank in run.ranks)
+        lack = _no_step(run) if needs_step and only_logged and type(error) is NotChecked else error
     if damaged or UNKNOWN_KIND in run.damaged:
         raise NotChecked(DAMAGED, RECORD_AGAIN)
     # A known limit that came after the evidence does not spoil it.
@@ -59,3 +60,9 @@ def blind_spot(run: Run, part: str) -> NotChecked:
 def _has_few_gaps(run: Run, kind: type[Record]) -> bool:
     curves = run.curves if kind is Step else run.logged if kind is Log else {}
     return run.damaged[kind.kind] <= BEARABLE_GAPS * max(map(len, curves.values()), default=0)
+
+
+def _no_step(run: Run) -> NotChecked:
+    if all(rank.ending.how == "finished" for rank in run.ranks):
+        return NotApplicable("The run took no step.")
+    return NotChecked("The run took no step.", "Let it take a step.")
