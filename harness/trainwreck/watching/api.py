@@ -24,13 +24,9 @@ from trainwreck.watching.relay import OnFinding
 class Watch:
     """A recording in progress. Pass `path` to `trainwreck.diagnose`."""
 
-    def __init__(self, options: Options, ignore: list[str], on_finding: OnFinding | None = None) -> None:
-        from trainwreck.recorder.process.recorder import Recorder
-
-        self.path = Path(options.out)
-        self._recorder = Recorder(options)
-        self._stop_file = Path(options.stop_file) if options.stop_file else None
-        self._judge = LiveJudge(options, ignore, on_finding)
+    def __init__(self, path: Path, judge: LiveJudge | None = None, recorder: Any = None) -> None:
+        """It has no recorder under the command, which has its own, or where nothing can be recorded."""
+        self.path, self._judge, self._recorder = path, judge, recorder
         self._process = os.getpid()
 
     def __fspath__(self) -> str:
@@ -40,7 +36,7 @@ class Watch:
         return f"<trainwreck is recording into {self.path}>"
 
     def __enter__(self) -> "Watch":
-        if active.recorder is None:
+        if self._recorder and self._judge and active.recorder is None:
             attach.activate(self._recorder)
             self._judge.start()
         return self
@@ -55,38 +51,21 @@ class Watch:
 
     def _end(self, error: BaseException | None) -> bool:
         """Whether the run was to be stopped."""
-        if active.recorder is not self._recorder:
-            return False
-        attach.finish(error)
-        return self._last_findings()
-
-    def _last_findings(self) -> bool:
-        self._judge.finish()
-        if self._stop_file and os.getpid() == self._process:
-            with contextlib.suppress(OSError):
-                self._stop_file.unlink()
-                return True
+        if self._recorder is None:
+            self._last_findings()
+            self._judge = None  # the command goes on recording, and the rest is not ours to pass on
+        elif active.recorder is self._recorder:
+            attach.finish(error)
+            return self._last_findings()
         return False
 
-
-class _WithoutRecorder(Watch):
-    """Under the command, which records this process already, or where nothing can be recorded."""
-
-    def __init__(self, path: Path, listener: LiveJudge | None = None) -> None:
-        self.path, self._listener = path, listener
-        if listener:
-            listener.start()
-
-    def __enter__(self) -> "Watch":
-        return self
-
-    def _end(self, error: BaseException | None) -> bool:
-        return self._last_findings()
-
     def _last_findings(self) -> bool:
-        if self._listener:
-            self._listener.finish()
-            self._listener = None
+        if self._judge:
+            self._judge.finish()
+        if self._recorder and self._recorder.options.stop_file and os.getpid() == self._process:
+            with contextlib.suppress(OSError):
+                Path(self._recorder.options.stop_file).unlink()
+                return True
         return False
 
 
@@ -117,6 +96,7 @@ def watch(
     import torch
 
     from trainwreck.recorder.integrations.pytorch.forward import follow_compiled
+    from trainwreck.recorder.process.recorder import Recorder
 
     is_trainer = hasattr(target, "callback_handler")
     if not (target is None or is_trainer or isinstance(target, torch.nn.Module)):
@@ -141,11 +121,12 @@ def watch(
 
     path, watcher = destination(chosen.out), secrets.token_hex(6)
     if path is None:
-        return _WithoutRecorder(Path(chosen.out))
+        return Watch(Path(chosen.out))
     stop_file = str(folder.stop_file(path, watcher)) if chosen.stop_on_error else None
     options = Options(str(path), chosen.text, chosen.probes, chosen.keep_mb, stop_file, watcher=watcher)
-    watching = Watch(options, ignored, on_finding)
-    watching._recorder.runs.tokenizer = tokenizer
+    recorder = Recorder(options)
+    watching = Watch(path, LiveJudge(options, ignored, on_finding), recorder)
+    recorder.runs.tokenizer = tokenizer
     attach.install_hooks()
     while _open:
         _open.pop().close()  # a notebook's cell was run again
@@ -156,7 +137,7 @@ def watch(
     else:
         _open.append(watching.__enter__())
         if target is not None:
-            watching._recorder.loop.expect(target, optimizer)
+            recorder.loop.expect(target, optimizer)
     return watching
 
 
@@ -184,10 +165,11 @@ def _under_the_command(
         )
     if options != before:
         active.recorder.change(options)
-    listens = (on_finding is not None or stop_file) and is_first_rank() and not is_trial
-    second = replace(options, stop_file=stop_file)
-    listener = LiveJudge(second, ignore, on_finding, is_second=True) if listens else None
-    return _WithoutRecorder(Path(options.also_in or options.out), listener)
+    listener = None
+    if (on_finding is not None or stop_file) and is_first_rank() and not is_trial:
+        listener = LiveJudge(replace(options, stop_file=stop_file), ignore, on_finding, is_second=True)
+        listener.start()
+    return Watch(Path(options.also_in or options.out), listener)
 
 
 _open: list[Watch] = []

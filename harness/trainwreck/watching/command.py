@@ -5,31 +5,30 @@ import os
 import resource
 import secrets
 import shlex
-import signal
 import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
 
-from trainwreck.errors import InputError
+from trainwreck.detectors.needs import UNFOLLOWED
 from trainwreck.recorder.process import memory_use
 from trainwreck.recorder.process.options import Options
+from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.report.text import plain
 from trainwreck.run import folder, format
 from trainwreck.run.records.memory import Exit
-from trainwreck.watching.child import started
+from trainwreck.run.records.progress import UNTRAINED_JOB, Begin, BlindSpot, End, RunName
+from trainwreck.watching.child import Child, become
 from trainwreck.watching.destination import destination
 from trainwreck.watching.live import LiveJudge, is_first_rank
-from trainwreck.watching.untrained import note_no_training
 
 
 def watch_command(
     command: Sequence[str], options: Options, stop_on_error: bool, ignore: list[str], typed: str | None = None
 ) -> int:
     """The command's status, negative for a signal, or 1 where an error stopped the run."""
-    out, watcher = destination(options.out) or _become(command), secrets.token_hex(6)
+    out, watcher = destination(options.out) or become(command, os.environ), secrets.token_hex(6)
     stop_file = folder.stop_file(out, watcher)
     recording = replace(
         options, out=str(out), watcher=watcher, stop_file=str(stop_file) if stop_on_error else None
@@ -37,14 +36,15 @@ def watch_command(
     judge = LiveJudge(recording, ignore, typed=typed)
     kills_before = memory_use.out_of_memory_kills()
     began, had_runs = time.time(), bool(folder.event_files(out))
-    with started(command, recording) as child:
+    with contextlib.ExitStack() as stack:
+        child = Child(command, recording, stack)
         judge.start()
         status = child.wait(stop_file)  # a script's own `trainwreck.watch` may ask for a stop too
         if status:
             _note_exit(recording, child.process.pid, status, memory_use.out_of_memory_kills() - kills_before)
         judge.finish()
         if had_runs and not judge.saw_training and is_first_rank():
-            note_no_training(recording, began, status)
+            _note_no_training(recording, began, status)
         if judge.speaks:
             _say_where(options.out, judge.saw_training)
         stopped = (stop_on_error and judge.found_error) or stop_file.exists()
@@ -53,14 +53,17 @@ def watch_command(
     return 1 if stopped else status
 
 
-def _become(command: Sequence[str]) -> NoReturn:
-    """With nothing to record, the command takes the place of this process."""
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvp(command[0], list(command))
-    except OSError as error:
-        raise InputError(f"cannot run {command[0]}: {error.strerror}") from error
+def _note_no_training(options: Options, began: float, status: int) -> None:
+    """So that an earlier run's verdict is not taken for this command's."""
+    files = ProcessFiles(options, 0)
+    why = f"the script ended with status {status} before any training was seen"
+    for record in (
+        Begin(rank=0, world_size=1, job=UNTRAINED_JOB, time=began),
+        RunName(name="the last attempt"),
+        BlindSpot(part=UNFOLLOWED, why=why, remedy="Let it reach its first step."),
+        End(how="stopped", exception=None),
+    ):
+        files.event(format.to_record(record, 0))
 
 
 def _note_exit(options: Options, pid: int, status: int, out_of_memory_kills: int) -> None:
@@ -82,11 +85,8 @@ def _note_exit(options: Options, pid: int, status: int, out_of_memory_kills: int
 
 
 def _say_where(out: str, saw_training: bool) -> None:
-    name = plain(shlex.quote(out))
-    news = (
-        f"recorded. Next: trainwreck diagnose {name}"
-        if saw_training
-        else "saw no training, so there is no verdict."
-    )
+    news = "saw no training, so there is no verdict."
+    if saw_training:
+        news = f"recorded. Next: trainwreck diagnose {plain(shlex.quote(out))}"
     with contextlib.suppress(OSError):  # the terminal has hung up
         print(f"trainwreck: {news}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """Finds the files of one watcher's job, in a folder where other jobs record too."""
 
+import contextlib
 import os
 import re
 import time
@@ -29,10 +30,9 @@ class OwnFiles:
         changed = self._out.stat().st_mtime_ns
         if changed != self._listed[0]:
             self._listed = changed, time.monotonic()
-        elif time.monotonic() > self._listed[1] + _SETTLED_SECONDS:
-            return self._ours()
-        self._files = folder.writers(self._out)
-        return self._ours()
+        if time.monotonic() <= self._listed[1] + _SETTLED_SECONDS:
+            self._files = folder.writers(self._out)
+        return [path for path, writer in self._files.items() if writer.watcher == self._watcher]
 
     def is_own(self, log: RankLog) -> bool:
         return f"-{self._watcher}-" in log.stem.name
@@ -61,22 +61,17 @@ class OwnFiles:
         watchers = {self._files[path].watcher for path in self._by_job.get(job, ()) if path in self._files}
         return {folder.stop_file(self._out, watcher) for watcher in watchers}
 
-    def _ours(self) -> list[Path]:
-        return [path for path, writer in self._files.items() if writer.watcher == self._watcher]
-
     def _scan(self) -> None:
         """Looks for the names of jobs in the other files, without parsing their lines."""
         for path, writer in self._files.items():
             if writer.watcher == self._watcher:
                 continue
-            try:
-                with path.open("rb") as file:
-                    if os.fstat(file.fileno()).st_mtime < self._began - _CLOCK_SLACK_SECONDS:
-                        continue
-                    file.seek(self._scanned.get(path, 0))
-                    while lines := b"".join(file.readlines(2**20)):
-                        self._scanned[path] = file.tell() - len(lines.rpartition(b"\n")[2])
-                        for job in _JOB.findall(lines):
-                            self._by_job.setdefault(job.decode(), set()).add(path)
-            except OSError:
-                continue  # another job's file is not ours to rely on
+            # Another job's file is not ours to rely on.
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                if os.fstat(file.fileno()).st_mtime < self._began - _CLOCK_SLACK_SECONDS:
+                    continue
+                file.seek(self._scanned.get(path, 0))
+                while lines := b"".join(file.readlines(2**20)):
+                    self._scanned[path] = file.tell() - len(lines.rpartition(b"\n")[2])
+                    for job in _JOB.findall(lines):
+                        self._by_job.setdefault(job.decode(), set()).add(path)

@@ -26,17 +26,11 @@ _NO_NEWS = (Layers, MemoryPeaks, Batch, Graph, Named, State)  # of the last four
 
 
 @dataclass
-class _Seen:
-    step: int = 0
-    events: int = 0
-    state: object = None
-
-
-@dataclass
 class Pace:
     """Of one run."""
 
-    _seen: dict[Path, _Seen] = field(default_factory=dict)
+    # By rank: its last step, its number of events, and its number of blind spots with its ending.
+    _seen: dict[Path, tuple[int, int, object]] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
     _has_grown: bool = False
     _follow_ups: int = 0
@@ -56,22 +50,21 @@ class Pace:
         self._follow_ups = max(self._follow_ups - 1, 0)
 
     def _has_news(self, log: RankLog) -> bool:
-        seen = self._seen.setdefault(log.stem, _Seen())
+        step, events_taken, state_before = self._seen.get(log.stem, (0, 0, (0, "unknown")))
         state = (len(log.blind_spots), log.ending.how)
-        events = log.events[len(log.events) - min(log.events_taken - seen.events, len(log.events)) :]
+        self._seen[log.stem] = log.last_step, log.events_taken, state
+        events = log.events[len(log.events) - min(log.events_taken - events_taken, len(log.events)) :]
         news = [event.kind for event in events if not isinstance(event, _NO_NEWS)]
-        losses = _odd_losses(log, log.last_step - seen.step)
-        self._has_grown |= bool(events) or log.last_step > seen.step
-        is_news = state != (seen.state or (0, "unknown"))
-        seen.step, seen.events, seen.state = log.last_step, log.events_taken, state
+        losses = _odd_losses(log, log.last_step - step)
+        self._has_grown |= bool(events) or log.last_step > step
+        is_news = state != state_before
         for kind in {*news, *losses}:
             # What keeps coming is routine: only the 1st, 4th, 16th time and so on is news.
             self._counts[kind] += 1
             if kind == Pause.kind or math.log(self._counts[kind], 4) % 1 < 1e-9:
                 is_news = True
-                self._follow_ups = (
-                    FOLLOW_UPS + 1 if losses else max(self._follow_ups, 2 * (log.world_size > 1))
-                )
+                for_other_ranks = FOLLOW_UPS if log.world_size > 1 else 0
+                self._follow_ups = FOLLOW_UPS + 1 if losses else max(self._follow_ups, for_other_ranks)
         return is_news
 
 

@@ -39,6 +39,11 @@ class _Arrival(NamedTuple):
     number: int
     time: float
 
+    @property
+    def seconds_left(self) -> float:
+        """In which the same signal may yet reach another process."""
+        return max(self.time + SAME_SIGNAL_SECONDS - time.monotonic(), 0)
+
 
 class _Arrivals:
     """The signals that one process has received. It writes their numbers to a pipe."""
@@ -68,40 +73,32 @@ class _Arrivals:
 
 
 class Relay:
-    """Enter it before the command starts. The command reports to `pipe`."""
+    """Make it before the command starts, which reports to `pipe`. It lasts until `stack` is closed."""
 
-    def __init__(self, pipe: Path) -> None:
-        self._pipe = pipe
+    def __init__(self, pipe: Path, stack: contextlib.ExitStack) -> None:
         self._echoes: list[_Arrival] = []  # what we sent, which the command will report like any other
+        os.mkfifo(pipe)
+        theirs, ours, wakeup = os.open(pipe, os.O_RDWR), *os.pipe()
+        for descriptor in (theirs, ours, wakeup):
+            stack.callback(os.close, descriptor)
+        os.set_blocking(wakeup, False)
+        stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(wakeup))
+        witness = stack.enter_context(_start_witness())
+        stack.callback(witness.kill)
+        assert witness.stdout is not None
+        self._command, self._ours, self._witness = map(_Arrivals, (theirs, ours, witness.stdout.fileno()))
+        for number in (*PASSED_ON, signal.SIGCHLD):
+            stack.callback(signal.signal, number, signal.getsignal(number) or signal.SIG_DFL)
+            # The command inherits what `nohup` made us ignore, but only if we have not yet caught it.
+            if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, _only_wake)
+        stack.callback(self._linger)
 
-    def __enter__(self) -> "Relay":
-        with contextlib.ExitStack() as stack:
-            os.mkfifo(self._pipe)
-            descriptors = (os.open(self._pipe, os.O_RDWR), *os.pipe())
-            for descriptor in descriptors:
-                stack.callback(os.close, descriptor)
-            self._command, self._ours = _Arrivals(descriptors[0]), _Arrivals(descriptors[1])
-            os.set_blocking(descriptors[2], False)
-            stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(descriptors[2]))
-            witness = stack.enter_context(_start_witness())
-            stack.callback(witness.kill)
-            assert witness.stdout is not None
-            self._witness = _Arrivals(witness.stdout.fileno())
-            for number in (*PASSED_ON, signal.SIGCHLD):
-                stack.callback(signal.signal, number, signal.getsignal(number) or signal.SIG_DFL)
-                # The command inherits what `nohup` made us ignore, but only if we have not yet caught it.
-                if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
-                    signal.signal(number, _only_wake)
-            self._stack = stack.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        # Where a signal has just ended the command, our own copy may be on its way, and must not end us.
+    def _linger(self) -> None:
+        """Where a signal has just ended the command, our own copy may be on its way, and must not end us."""
         self._command.read()
-        latest = max((arrival.time for arrival in self._command.unclaimed), default=None)
-        if latest is not None:
-            time.sleep(max(latest + SAME_SIGNAL_SECONDS - time.monotonic(), 0))
-        self._stack.close()
+        if self._command.unclaimed:
+            time.sleep(self._command.unclaimed[-1].seconds_left)
 
     def command_started(self) -> None:
         for number in PASSED_ON:
@@ -111,7 +108,7 @@ class Relay:
         """Wait for a signal or for the command's end, and settle the signals that are due, in their order."""
         waiting = self._ours.unclaimed
         if waiting:
-            timeout = min(timeout, max(waiting[0].time + SAME_SIGNAL_SECONDS - time.monotonic(), 0))
+            timeout = min(timeout, waiting[0].seconds_left)
         sources = [source for source in (self._ours, self._command, self._witness) if source.is_open]
         for source in select.select(sources, [], [], timeout)[0]:
             source.read()
@@ -124,7 +121,7 @@ class Relay:
     def _settle(self, arrival: _Arrival, command: subprocess.Popen[bytes]) -> bool:
         # We stop and go on with the command at once, or the shell's prompt would lag.
         is_job_control = arrival.number in (signal.SIGTSTP, signal.SIGCONT)
-        is_due = time.monotonic() >= arrival.time + SAME_SIGNAL_SECONDS
+        is_due = not arrival.seconds_left
         if not (is_due or is_job_control):
             return False
         witnessed = self._witness.claim(arrival) and _is_in_our_group(command)
