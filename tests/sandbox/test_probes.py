@@ -6,9 +6,11 @@ from sandbox.trials import check
 from trainwreck.run.recording import read_recording
 
 SCRIPT = """
+import os, urllib.request
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
+urllib.request.urlopen(os.environ["TRACKER"], b"began")
 ramp = iter([0.5, 0.6, 0.7, 0.8])  # one value for each step
 
 
@@ -26,9 +28,10 @@ for x, y in DataLoader(TensorDataset(torch.randn(32, 4), torch.randn(32, 2)), 8,
 """
 
 
-def test_a_script_that_dies_of_a_probe_is_checked_again_without_it(tmp_path):
+def test_a_script_that_dies_of_a_probe_is_checked_again_without_it(variables, tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
-    result = check(tmp_path, "--json", "--steps", 4, "--out", "kept", "train.py")
+    result = check(tmp_path, "--json", "--steps", 4, "--out", "kept", "train.py", **variables)
+    assert result.stderr.count("held back POST") == 1
     assert "StopIteration" in result.stderr
     assert "run again without such probes" in " ".join(result.stderr.split())
     assert json.loads(result.stdout)["verdict"] == "clean"

@@ -100,7 +100,7 @@ def test_a_rate_at_which_nothing_happens_is_no_cure(tmp_path):
     answer = find_out_why(runner(script, tmp_path), 1000)
     (lower,) = answer.experiments
     assert (answer.verdict, lower.change, lower.helped) == ("unexplained", "lower-rate", False)
-    assert lower.figures.end < 2 < answer.plain.end
+    assert lower.course.end < 2 < answer.plain.end
     assert "may still be too high a rate" in why_text(answer)  # it did take the symptom away
     assert not any(one.applicable for one in answer.not_tried)
 

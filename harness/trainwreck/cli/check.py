@@ -16,7 +16,7 @@ from trainwreck.analysis.defaults import (
     read_defaults,
 )
 from trainwreck.cli.output import print_aside, print_json, print_text
-from trainwreck.cli.watch import Command, to_run
+from trainwreck.cli.watch import Command, as_typed, to_run
 from trainwreck.errors import InputError
 
 
@@ -25,6 +25,14 @@ class Protection(StrEnum):
     REDIRECT = "redirect"
 
 
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="DETECTOR", help="Leave a detector out. Can be repeated.")
+]
+ProtectBy = Annotated[
+    Protection | None,
+    typer.Option(help="How to keep your files as they are. By default, the best that works."),
+]
 AllowHost = Annotated[
     list[str] | None,
     typer.Option(
@@ -50,11 +58,9 @@ def check(
         int | None,
         typer.Option(min=1, metavar="N", help="Stop after this many steps.", show_default=str(DEFAULT_STEPS)),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+    as_json: AsJson = False,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Keep the recording, for `inspect`.")] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="DETECTOR", help="Leave a detector out. Can be repeated.")
-    ] = None,
+    ignore: Ignore = None,
     timeout: Annotated[
         int | None,
         typer.Option(
@@ -71,17 +77,13 @@ def check(
             help="Record the text of batches, or only row numbers and figures.", show_default="text"
         ),
     ] = None,
-    protection: Annotated[
-        Protection | None,
-        typer.Option(help="How to keep your files as they are. By default, the best that works."),
-    ] = None,
+    protection: ProtectBy = None,
     allow_host: AllowHost = None,
 ) -> None:
     """Run a script for its first few steps, throw away what it writes, and judge those steps.
 
     Exits with 0 if clean, 1 on a warning or error, 2 if the script failed before training, 3 on too few steps.
     """
-    from trainwreck.analysis.next_step import repeatable
     from trainwreck.report.diagnosis_text import diagnosis_text
     from trainwreck.report.style import Style
     from trainwreck.report.text import plain
@@ -103,8 +105,7 @@ def check(
         say=lambda gap: print_aside(plain(gap)),
     )
     outcome = judge_trial(trial, chosen.steps, ignored)
-    typed = repeatable(["--", *words] if words == command else command)
-    diagnosis = replace(outcome.diagnosis, command=typed if chosen.text else None)
+    diagnosis = replace(outcome.diagnosis, command=as_typed(command, words) if chosen.text else None)
     if as_json:
         print_json(diagnosis.to_dict())
     if outcome.early_failure:

@@ -10,6 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from trainwreck.analysis.defaults import read_defaults
+from trainwreck.analysis.next_step import repeatable
 from trainwreck.cli.output import print_aside
 from trainwreck.errors import InputError
 from trainwreck.run.folder import DEFAULT_FOLDER, DEFAULT_KEEP_MB
@@ -72,8 +74,6 @@ def watch(
 
     Exits as the script does.
     """
-    from trainwreck.analysis.defaults import read_defaults
-    from trainwreck.analysis.next_step import repeatable
     from trainwreck.recorder.process.options import Options
     from trainwreck.watching.command import watch_command
     from trainwreck.watching.live import is_first_rank
@@ -85,7 +85,7 @@ def watch(
     if is_first_rank():
         print_aside(chosen.ignoring)
     options = Options(chosen.out, chosen.text, chosen.probes, chosen.keep_mb)
-    typed = repeatable(["--", *words] if words == command else command) if chosen.text else None
+    typed = as_typed(command, words) if chosen.text else None
     status = watch_command(words, options, chosen.stop_on_error, ignored, typed)
     if status < 0:
         # A shell or a scheduler tells a killed job from one that failed.
@@ -93,6 +93,10 @@ def watch(
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     raise typer.Exit(status)
+
+
+def as_typed(command: list[str], words: list[str]) -> str:
+    return repeatable(["--", *words] if words == command else command)
 
 
 def to_run(context: typer.Context, command: list[str]) -> list[str]:

@@ -1,30 +1,35 @@
 """The process between a trial and its command. It starts the command under protection, and adopts its orphans.
 
 When the trial closes the line to it, or is killed, it ends all that the command started and discards the scratch
-folders. It is run as a module, and talks in lines of JSON over the socket whose descriptor it is given.
+folders. It is run as a module, and talks over the connection whose descriptor it is given.
 """
 
 import contextlib
 import ctypes
-import json
 import os
-import select
 import signal
-import socket
 import sys
 import time
 from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
 
+from trainwreck.errors import InputError
+from trainwreck.sandbox import seccomp
+from trainwreck.sandbox.connections import Connections
 from trainwreck.sandbox.inside.carrier import carrying
-from trainwreck.sandbox.inside.plan import Plan
+from trainwreck.sandbox.inside.plan import Plan, Protection
 from trainwreck.sandbox.inside.scratch import Scratch
-from trainwreck.sandbox.protection import Gate, Protection, protect, wake_gpu_driver
+from trainwreck.sandbox.protection import protect, wake_gpu_driver
+from trainwreck.sandbox.writes import Writes
+from trainwreck.watching.child import become, with_recorder
 
 SECONDS_TO_TERMINATE = 5.0  # in which a launcher such as srun can end its processes on other nodes
+_BEST_FIRST: list[Protection] = ["overlay", "redirect"]
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _OUTLIVED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -33,89 +38,90 @@ _OUTLIVED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signa
 class Order:
     command: list[str]
     environment: dict[str, str]
-    plan_entry: str
-    folders: list[str]  # to discard
-    named: list[str]  # paths that the command is known to use
-    protections: list[Protection]  # to try, in this order
+    plan: Plan
+    folders: list[Scratch]  # to discard
 
 
-def main(line: socket.socket) -> None:
-    line.set_inheritable(False)
-    if not (first := line.makefile("rb").readline()):
-        return
-    order = Order(**json.loads(first))
-    folders = [Scratch(Path(folder)) for folder in order.folders]
+def main(line: Connection) -> None:
+    os.set_inheritable(line.fileno(), False)
+    order: Order = line.recv()
     for number in _OUTLIVED:
         signal.signal(number, lambda *_: None)  # unlike ignoring, this does not pass to the command
-    services = contextlib.ExitStack()
-    try:
-        for folder in folders:
-            folder.claim()
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-        child, news = _start(order, services)
-        with contextlib.suppress(OSError):
-            os.setpgid(0, 0)  # the command stays with the terminal, and a kill of that group spares us
-        services.enter_context(carrying(folders[0]))
-        _tell(line, news)
-        while child is not None and not select.select([line], [], [], 0.05)[0]:
-            if (status := _reap().get(child)) is not None:
-                _tell(line, {"status": status})
-        _end_descendants()
-        _tell(line, {"ended": True})
-        with contextlib.suppress(OSError):
-            while line.recv(1024):  # the trial reads the recording, then closes the line
-                pass
-    finally:
-        _end_descendants()
-        services.close()
-        for folder in folders:
-            folder.discard()
+    with contextlib.ExitStack() as services:
+        for folder in order.folders:
+            services.callback(folder.discard)
+        try:
+            for folder in order.folders:
+                folder.claim()
+            _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+            child, news = _start(order, services)
+            with contextlib.suppress(OSError):
+                os.setpgid(0, 0)  # the command stays with the terminal, and a kill of that group spares us
+            services.enter_context(carrying(order.plan.scratch))
+            tell(line, news)
+            while child is not None and not line.poll(0.05):
+                if (status := _reap().get(child)) is not None:
+                    tell(line, {"status": status})
+        finally:
+            _end_descendants()
+        tell(line, {"ended": True})
+        while True:
+            line.recv()  # the trial reads the recording, then closes the line
+
+
+def tell(line: Connection, news: object) -> None:
+    with contextlib.suppress(OSError):  # the next read tells that nobody is there
+        line.send(news)
 
 
 def _start(order: Order, services: contextlib.ExitStack) -> tuple[int | None, dict[str, Any]]:
     news: dict[str, Any] = {}
-    plan = Plan.from_path_entry(order.plan_entry)
-    gate = Gate(plan)
+    connections, writes = Connections(order.plan), Writes(order.plan)  # they note what was there before
+    services.callback(writes.tidy_up)
+
+    def error_for(call: seccomp.Call) -> int:
+        return (connections if call.name == "connect" else writes).error_for(call)
+
     wake_gpu_driver()
-    for protection in order.protections:
-        ours, theirs = socket.socketpair()
+    for protection in [order.plan.protection] if order.plan.protection else _BEST_FIRST:
+        ours, theirs = Pipe()
         if not (child := os.fork()):
-            _become_command(order, plan, protection, theirs)
+            _become_command(order, protection, theirs)
         theirs.close()
-        with ours, ours.makefile("rb") as lines:
-            for listener in socket.recv_fds(ours, 1, 1)[1]:
-                services.enter_context(gate.answering(listener))
-            said = {key: value for line in lines for key, value in json.loads(line).items()}
-        news |= said
-        if "protection" in said:
+        with ours, contextlib.suppress(EOFError):  # which comes as the command starts
+            while True:
+                news |= ours.recv()
+                if news.pop("has_listener", False):
+                    seccomp.answer(recv_handle(ours), error_for)
+        if "protection" in news:
             return child, news
         os.waitpid(child, 0)
     return None, news | {"error": f"cannot protect your files: {news.get('obstacle')}"}
 
 
-def _become_command(order: Order, plan: Plan, protection: Protection, line: socket.socket) -> NoReturn:
-    """Its first byte on the line comes with the gate's descriptor, if there is one."""
+def _become_command(order: Order, protection: Protection, line: Connection) -> NoReturn:
     try:
-        listeners: list[int] = []
-        try:
-            gaps, listeners = protect(protection, plan, [Path(path) for path in order.named])
-        finally:
-            socket.send_fds(line, [b"."], listeners)
-        environment = order.environment
+        plan = order.plan
+        gaps, listener = protect(protection, plan, _named_paths(order))
+        line.send({"protection": protection, "gaps": gaps, "has_listener": listener is not None})
+        if listener is not None:
+            send_handle(line, listener, os.getppid())
+        environment = with_recorder(order.environment, plan.options, plan.to_path_entry())
         if protection == "redirect":
-            environment = environment | plan.scratch.variables_for_programs
+            environment |= plan.scratch.variables_for_programs
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would too
-            signal.signal(number, signal.SIG_DFL)
-        _tell(line, {"protection": protection, "gaps": gaps})
-        try:
-            os.execvpe(order.command[0], order.command, environment)
-        except OSError as error:
-            _tell(line, {"error": f"cannot run {order.command[0]}: {error.strerror}"})
+        become(order.command, environment)
     except BaseException as error:
-        _tell(line, {"obstacle": str(error)})
+        tell(line, {"error" if isinstance(error, InputError) else "obstacle": str(error)})
     finally:
         os._exit(1)
+
+
+def _named_paths(order: Order) -> list[Path]:
+    """Whatever in the command's arguments and variables could be a path."""
+    words = [*order.command, *(value for value in order.environment.values() if value.startswith("/"))]
+    parts = [part for word in words for part in word.rpartition("=")[2].split(os.pathsep) if part]
+    return [Path(os.path.realpath(part)) for part in parts]
 
 
 def _reap() -> dict[int, int]:
@@ -144,15 +150,11 @@ def _end_descendants() -> None:
         _reap()
 
 
-def _tell(line: socket.socket, news: dict[str, Any]) -> None:
-    with contextlib.suppress(OSError):
-        line.sendall(json.dumps(news).encode() + b"\n")
-
-
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])))
+    with contextlib.suppress(EOFError, ConnectionError):  # the trial has closed the line
+        main(Connection(int(sys.argv[1])))

@@ -20,6 +20,7 @@ MOST_COPIED = 2**28  # bytes, of all such files
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _MOVE, _RECURSIVE, _PRIVATE = 1, 1 << 5, 1 << 12, 1 << 13, 1 << 14, 1 << 18
 _LOCKED_FLAGS = os.ST_NOSUID | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat
+_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def enter_overlay(scratch: Scratch, named: Sequence[Path]) -> list[Path]:
@@ -32,7 +33,7 @@ def enter_overlay(scratch: Scratch, named: Sequence[Path]) -> list[Path]:
     was_writable = os.access(here, os.W_OK)
     ahead = [folder for path in (here, scratch.root, *named) for folder in (path, *path.parents)]
     ahead = [folder for folder in ahead if os.path.isdir(folder)]  # noqa: PTH112 (mounts what autofs holds)
-    privileged = _succeeds(_libc().unshare(_NEW_MOUNTS))
+    privileged = _LIBC.unshare(_NEW_MOUNTS) == 0
     if not privileged:
         if was_writable and any(map(is_foreign, itertools.islice(here.iterdir(), 1000))):
             raise OSError("the working directory holds files of another user or group")
@@ -66,9 +67,9 @@ class _Tree:
     """The new root, as it is put together."""
 
     def __init__(self, layers: Path, modes: dict[Path, int], privileged: bool) -> None:
-        self._layers, self._modes, self._privileged = layers, modes, privileged
+        self._modes, self._privileged = modes, privileged
         self._mounts = read_mounts()
-        self._numbers = itertools.count()
+        self._unused = (layers / str(number) for number in itertools.count())
         self._left_to_copy = MOST_COPIED
         self.read_only: list[Path] = []
         self.rebuilt: list[Path] = []  # their entries are mounts, and cannot be renamed or removed
@@ -112,7 +113,7 @@ class _Tree:
                 self.cover(path)
 
     def _overlay(self, path: Path) -> bool:
-        layer = self._layers / str(next(self._numbers))
+        layer = next(self._unused)
         upper, work = layer / "upper", layer / "work"
         upper.mkdir(parents=True)
         work.mkdir()
@@ -139,7 +140,7 @@ class _Tree:
         self.rebuilt.append(folder)
         place = self.inside(folder)
         if folder != Path("/"):
-            blank = self._layers / str(next(self._numbers))
+            blank = next(self._unused)
             blank.mkdir()
             _mount(blank, place, None, _BIND)
         self._cover_entries(folder)
@@ -165,7 +166,7 @@ class _Tree:
         if size > min(LARGEST_COPY, self._left_to_copy) or not os.access(path, os.R_OK | os.W_OK):
             self._bind_read_only(path)
         else:
-            copy = self._layers / str(next(self._numbers))
+            copy = next(self._unused)
             self._left_to_copy -= size
             shutil.copy2(path, copy)
             _mount(copy, self.inside(path), None, _BIND)
@@ -191,13 +192,10 @@ def _mode_for_us(folder: Path) -> int:
 def _become_own_user() -> None:
     """A user namespace in which we are who we were, and may mount until the command starts."""
     user, group = os.geteuid(), os.getegid()
-    if not _succeeds(_libc().unshare(_NEW_USERS | _NEW_MOUNTS)):
+    if _LIBC.unshare(_NEW_USERS | _NEW_MOUNTS) != 0:
         raise OSError("user namespaces are not allowed")
-    for name, text in (
-        ("setgroups", "deny"),
-        ("uid_map", f"{user} {user} 1"),
-        ("gid_map", f"{group} {group} 1"),
-    ):
+    settings = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, text in settings.items():
         Path("/proc/self", name).write_text(text, encoding="ascii")
 
 
@@ -205,13 +203,5 @@ def _mount(
     source: Path | None, target: Path, kind: str | None, flags: int, options: str | None = None
 ) -> None:
     source_name, kind_name, data = (value and os.fsencode(value) for value in (source, kind, options))
-    if not _succeeds(_libc().mount(source_name, bytes(target), kind_name, ctypes.c_ulong(flags), data)):
+    if _LIBC.mount(source_name, bytes(target), kind_name, ctypes.c_ulong(flags), data) != 0:
         raise OSError(f"mounting is not allowed ({os.strerror(ctypes.get_errno())})")
-
-
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None, use_errno=True)
-
-
-def _succeeds(result: int) -> bool:
-    return result == 0

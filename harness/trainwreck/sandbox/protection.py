@@ -1,25 +1,20 @@
-"""Puts a command under protection before it starts, and judges the system calls that the kernel asks about."""
+"""Puts a command under protection before it starts."""
 
-import contextlib
 import ctypes
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from trainwreck.sandbox import seccomp
-from trainwreck.sandbox.connections import Connections
 from trainwreck.sandbox.inside.joining import REFUSED, UNGUARDED, confine
-from trainwreck.sandbox.inside.plan import Plan
+from trainwreck.sandbox.inside.plan import Plan, Protection
 from trainwreck.sandbox.overlay import enter_overlay
-from trainwreck.sandbox.writes import TARGETS, Writes
-
-Protection = Literal["overlay", "redirect"]
+from trainwreck.sandbox.writes import TARGETS
 
 
-def protect(protection: Protection, plan: Plan, named: Sequence[Path]) -> tuple[list[str], list[int]]:
-    """Of this process. Returns what the user should know, and the descriptor for a `Gate` if there is one."""
+def protect(protection: Protection, plan: Plan, named: Sequence[Path]) -> tuple[list[str], int | None]:
+    """Of this process. Returns what the user should know, and the descriptor on which the kernel asks, if it can."""
     calls = ["connect"] if plan.guards_network else []
     if protection == "overlay":
         if sys.platform != "linux":
@@ -34,10 +29,8 @@ def protect(protection: Protection, plan: Plan, named: Sequence[Path]) -> tuple[
         listener = seccomp.ask_before(calls)
         gaps = ["what Python writes is redirected. A write by another program, or by unknown C code, fails."]
         if listener is None and has_landlock:
-            gaps.append(
-                "such a program can still change /dev/shm, and a file's permissions, times and length."
-            )
-        elif listener is None and plan.best_effort:
+            gaps += ["such a program can still change /dev/shm, and a file's permissions, times and length."]
+        elif listener is None and plan.protection == "redirect":
             gaps = [f"{UNGUARDED}."]
         elif listener is None:
             raise OSError(REFUSED)
@@ -45,23 +38,7 @@ def protect(protection: Protection, plan: Plan, named: Sequence[Path]) -> tuple[
         gaps.append(
             "trackers are off, but only what Python sends is held back, since seccomp is not available."
         )
-    return gaps, [] if listener is None else [listener]
-
-
-class Gate:
-    def __init__(self, plan: Plan) -> None:
-        self._connections, self._writes = Connections(plan), Writes(plan)
-
-    @contextlib.contextmanager
-    def answering(self, listener: int) -> Iterator[None]:
-        seccomp.answer(listener, self._error_for)
-        try:
-            yield
-        finally:
-            self._writes.tidy_up()
-
-    def _error_for(self, call: seccomp.Call) -> int:
-        return (self._connections if call.name == "connect" else self._writes).error_for(call)
+    return gaps, listener
 
 
 def wake_gpu_driver() -> None:

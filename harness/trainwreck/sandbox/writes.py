@@ -56,7 +56,7 @@ TARGETS = {
 class Writes:
     def __init__(self, plan: Plan) -> None:
         streams = [os.path.realpath(path) for path in ("/dev/stdout", "/dev/stderr")]
-        self._open = [str(plan.scratch.writable), *filter(None, [plan.mailbox]), *KERNEL_FOLDERS, *streams]
+        self._open = [*plan.writable, *KERNEL_FOLDERS, *streams]
         self._earlier = {path.name for path in Path(SHARED_MEMORY).glob("*")}
         self._made: set[Path] = set()
 

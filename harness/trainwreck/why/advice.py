@@ -55,9 +55,8 @@ def _edit(ways: Sequence[_Way], sources: Sequence[Sequence[Location]], places: S
             return Edit(way.fix, way.setting, found)
     for way in ways:
         if place := next((place for place in places if place.role == way.role), None):
-            return Edit(
-                way.fix, way.setting, next(_recorded_lines([place]), Location(place.file, place.line))
-            )
+            first_line = next(_recorded_lines([place]), Location(place.file, place.line))
+            return Edit(way.fix, way.setting, first_line)
     usual = next((way for way in ways if way.role), ways[0])
     return Edit(usual.fix, usual.setting, None)
 
@@ -75,18 +74,13 @@ def _ways(change: str, factor: float, run: Run) -> list[list[_Way]]:
     if change == "shuffled":
         return [_STREAM if now.order == "stream" else _TRAINERS_ORDER if has_trainer else _ORDER]
     if change == "no-clipping":
-        return [
-            [_Way("pass max_grad_norm=0", "max_grad_norm", role="arguments")] if has_trainer else _CLIPPING
-        ]
-    if change == "no-checkpointing":
-        return [_CHECKPOINTING]
-    return [_ATTENTION if change == "eager" else _COMPILING]
+        return [_TRAINERS_CLIPPING if has_trainer else _CLIPPING]
+    return [{"no-checkpointing": _CHECKPOINTING, "eager": _ATTENTION, "no-compile": _COMPILING}[change]]
 
 
 def _rate(run: Run, factor: float, has_trainer: bool) -> list[_Way]:
-    if has_trainer and not any(
-        place.role == "optimizer" and "lr" in place.arguments for place in run.events_of(Place)
-    ):
+    gives_lr = any(place.role == "optimizer" and "lr" in place.arguments for place in run.events_of(Place))
+    if has_trainer and not gives_lr:
         rate = run.settings["learning_rate"] * factor
         return [_Way(f"pass learning_rate={rate:.3g}", "learning_rate", role="arguments")]
     scaling = f"divide the rate by {1 / factor:,.0f}" if factor < 1 else f"multiply the rate by {factor:,.0f}"
@@ -119,6 +113,7 @@ _CLIPPING = [
     _Way("remove the clipping, or raise its limit", "clip_value", r"clip_grad_value_\("),
     _Way("pass gradient_clip_val=None", "gradient_clip_val"),
 ]
+_TRAINERS_CLIPPING = [_Way("pass max_grad_norm=0", "max_grad_norm", role="arguments")]
 _ORDER = [
     _Way("pass shuffle=True", "shuffle", r"\bshuffle\s*=\s*False"),
     _Way("use a sampler that shuffles", "sampler"),

@@ -1,7 +1,7 @@
-"""What `trainwreck why` reports. The attributes are named as the keys of its JSON."""
+"""What `trainwreck why` reports. Most attributes are named as the keys of its JSON."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from trainwreck.analysis.diagnosis import finding_json
@@ -17,22 +17,9 @@ WEAK = 0.5  # of the largest gain
 
 
 @dataclass(frozen=True)
-class Figures:
-    curve: str
-    steps: int
-    start: float | None
-    end: float | None
-    noise: float  # the standard deviation of one step about the trend
-
-    @classmethod
-    def of(cls, course: Course) -> "Figures":
-        return cls(course.curve, len(course.values), course.start, course.end, course.noise)
-
-
-@dataclass(frozen=True)
 class Tried:
     change: str
-    figures: Figures
+    course: Course
     reason: str | None  # why it is no cure
     gain: float = 0.0  # how much better it ends than the plain run, as a share
     factor: float | None = None  # of the learning rate
@@ -46,25 +33,14 @@ class Tried:
         return self.reason is None
 
     def to_dict(self) -> dict[str, Any]:
-        rest = {
-            name: value for name, value in asdict(self).items() if name not in ("change", "figures", "edits")
-        }
-        edits = [
-            {
-                **asdict(edit),
-                "location": edit.location and {"file": edit.location.file, "line": edit.location.line},
-            }
-            for edit in self.edits
-        ]
+        fields = asdict(self)
+        del fields["course"]
+        edits = fields.pop("edits")
+        for edit in edits:
+            edit["location"] = edit["location"] and {key: edit["location"][key] for key in ("file", "line")}
         first = edits[0] if edits else dict.fromkeys(("fix", "setting", "location"))
-        return {
-            "change": self.change,
-            "helped": self.helped,
-            **asdict(self.figures),
-            **rest,
-            **first,
-            "edits": edits,
-        }
+        head = {"change": self.change, "helped": self.helped, **self.course.to_dict()}
+        return {**head, **fields, **first, "edits": list(edits)}
 
 
 @dataclass(frozen=True)
@@ -77,13 +53,13 @@ class NotTried:
 @dataclass(frozen=True)
 class Answer:
     findings: Sequence[Finding]  # of the plain run
-    plain: Figures
+    plain: Course
     symptoms: Sequence[Symptom] = ()
     experiments: Sequence[Tried] = ()
     not_tried: Sequence[NotTried] = ()
-    repeat: Figures | None = None  # the plain run once more, with another seed if the script sets none
+    repeat: Course | None = None  # the plain run once more, with another seed if the script sets none
     shortfall: str | None = None  # why the plain run was too short to judge
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -102,8 +78,8 @@ class Answer:
                 "verdict": self.verdict,
                 "symptoms": [asdict(symptom) for symptom in symptoms],
                 "findings": [finding_json(finding) for finding in self.findings],
-                "plain": asdict(self.plain),
-                "repeat": self.repeat and asdict(self.repeat),
+                "plain": self.plain.to_dict(),
+                "repeat": self.repeat and self.repeat.to_dict(),
                 "experiments": [one.to_dict() for one in self.experiments],
                 "not_tried": [asdict(one) for one in self.not_tried],
                 "shortfall": self.shortfall,

@@ -6,7 +6,7 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -15,9 +15,7 @@ from rich.text import Text
 
 from trainwreck.recorder.process.options import Experiment
 from trainwreck.report.text import counted, plain
-from trainwreck.sandbox.protection import Protection
-from trainwreck.sandbox.run import Trial, run_trial
-from trainwreck.why.answer import Figures
+from trainwreck.sandbox.run import Trial
 from trainwreck.why.course import Course
 from trainwreck.why.search import Attempt, Stopped
 from trainwreck.why.text import change_name, course_text
@@ -29,12 +27,9 @@ LEAST_SHARE = 0.5  # of the quickest run's time, which must be left for another 
 
 @dataclass
 class Attempts:
-    command: Sequence[str]
-    steps: int
+    run_trial: Callable[..., Trial]  # already given the command, its steps and its protection
     time_limit: float
-    protection: Protection | None = None
     verbose: bool = False
-    hosts: Sequence[str] = ()
     _began: float = field(default_factory=time.monotonic)
     _quickest: float | None = None
     _count: int = 0
@@ -79,16 +74,12 @@ class Attempts:
         if self.verbose or not console.is_terminal:
             _say(f"{title} ...")
         with console.status(Text(title)) as status:
-            return run_trial(
-                self.command,
-                self.steps,
+            return self.run_trial(
                 time_limit,
-                protection=self.protection,
                 variables={"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")},
                 output=None if self.verbose else output,
                 say=_say if self._count == 1 else lambda _: None,
                 experiment=experiment,
-                hosts=self.hosts,
                 on_step=lambda step: status.update(
                     Text(f"{title}: step {step}" if step else f"{title}: starting")
                 ),
@@ -100,17 +91,16 @@ def _say(news: str) -> None:
 
 
 def _summary(trial: Trial) -> str:
-    figures = max((Figures.of(Course.of(run)) for run in trial.runs), key=lambda one: one.steps, default=None)
-    if figures is None or not figures.steps:
+    course = max(map(Course.of, trial.runs), key=lambda one: one.steps, default=None)
+    if course is None or not course.steps:
         return "no step"
-    return f"{figures.curve} {course_text(figures)} in {counted(figures.steps, 'step')}"
+    return f"{course.curve} {course_text(course)} in {counted(course.steps, 'step')}"
 
 
 def _tail(output: IO[bytes]) -> list[str]:
     output.seek(max(output.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
-    return [line for line in output.read().decode(errors="replace").splitlines() if line.strip()][
-        -TAIL_LINES:
-    ]
+    lines = output.read().decode(errors="replace").splitlines()
+    return [line for line in lines if line.strip()][-TAIL_LINES:]
 
 
 def _error_in(lines: Sequence[str]) -> str | None:

@@ -18,48 +18,35 @@ HARD_CLIPPING = 100
 
 @dataclass(frozen=True)
 class Change:
-    name: str
     is_needed: Callable[[Conditions], object]  # true where what it takes away is in force
     needless: str  # why it does not apply otherwise
     rules_out: str  # if it does not help
 
 
+_NO_RATE = "no optimizer stepped with a rate above 0"
 CHANGES = {
-    change.name: change
-    for change in (
-        Change(
-            "float32",
-            lambda now: now.half_weights or now.autocast or now.half_tensors,
-            "the run is in float32 already",
-            "half precision",
-        ),
-        Change(
-            LOWER, lambda now: now.first_rate, "no optimizer stepped with a rate above 0", "too high a rate"
-        ),
-        Change(
-            HIGHER, lambda now: now.first_rate, "no optimizer stepped with a rate above 0", "too low a rate"
-        ),
-        Change(
-            "no-clipping",
-            lambda now: now.clipped_by,
-            "no call of clip_grad_norm_ or clip_grad_value_ shrank a gradient",
-            "gradient clipping",
-        ),
-        Change(
-            "shuffled",
-            lambda now: now.order in ("in-order", "stream"),
-            "no DataLoader reads the rows in order",
-            "the order of the data",
-        ),
-        Change("eager", lambda now: now.attention, "no fused attention was seen", "the attention kernel"),
-        Change(
-            "no-checkpointing",
-            lambda now: now.checkpointing,
-            "gradient checkpointing is off",
-            "gradient checkpointing",
-        ),
-        Change("no-compile", lambda now: now.compiled, "nothing is compiled", "torch.compile"),
-    )
+    "float32": Change(
+        lambda now: now.half_weights or now.autocast or now.half_tensors,
+        "the run is in float32 already",
+        "half precision",
+    ),
+    LOWER: Change(lambda now: now.first_rate, _NO_RATE, "too high a rate"),
+    HIGHER: Change(lambda now: now.first_rate, _NO_RATE, "too low a rate"),
+    "no-clipping": Change(
+        lambda now: now.clipped_by,
+        "no call of clip_grad_norm_ or clip_grad_value_ shrank a gradient",
+        "gradient clipping",
+    ),
+    "shuffled": Change(
+        lambda now: now.order in ("in-order", "stream"),
+        "no DataLoader reads the rows in order",
+        "the order of the data",
+    ),
+    "eager": Change(lambda now: now.attention, "no fused attention was seen", "the attention kernel"),
+    "no-checkpointing": Change(
+        lambda now: now.checkpointing, "gradient checkpointing is off", "gradient checkpointing"
+    ),
+    "no-compile": Change(lambda now: now.compiled, "nothing is compiled", "torch.compile"),
 }
 # Likeliest first. What a list leaves out comes after it, in the order above.
 _STANDING_STILL = ("float32", HIGHER, "no-checkpointing", "no-clipping", LOWER)

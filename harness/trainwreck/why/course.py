@@ -26,6 +26,19 @@ class Course:
         curve = "reward" if len(run.curve("reward")) else "loss"
         return cls(curve, run.curve(curve).values)
 
+    def to_dict(self) -> dict[str, object]:
+        return {
+            "curve": self.curve,
+            "steps": self.steps,
+            "start": self.start,
+            "end": self.end,
+            "noise": self.noise,
+        }
+
+    @property
+    def steps(self) -> int:
+        return len(self.values)
+
     @property
     def costs(self) -> Floats:
         """The finite values, with lower being better."""
@@ -34,12 +47,12 @@ class Course:
 
     @property
     def start(self) -> float | None:
-        return float(self.values[0]) if len(self.values) else None
+        return float(self.values[0]) if self.steps else None
 
     @property
     def end(self) -> float | None:
         """The median of the last fifth of the steps."""
-        last = self.values[-max(len(self.values) // 5, 1) :]
+        last = self.values[-max(self.steps // 5, 1) :]
         if np.isfinite(last).all():
             return median(last) if len(last) else None
         return float(last[~np.isfinite(last)][-1])
@@ -50,6 +63,7 @@ class Course:
 
     @property
     def noise(self) -> float:
+        """The standard deviation of one step about the trend."""
         return noise(self.costs)
 
     @property
@@ -75,9 +89,9 @@ class Course:
 
     def gain_over(self, other: "Course", sigmas: float = SIGMAS) -> float:
         """How much better this one ends, as a share of the larger level, or 0 if that could be noise."""
-        if not self.is_finite or len(self.values) < FEWEST_STEPS:
+        if not self.is_finite or self.steps < FEWEST_STEPS:
             return 0.0
-        if not other.is_finite or len(other.values) < FEWEST_STEPS:
+        if not other.is_finite or other.steps < FEWEST_STEPS:
             return 1.0
         count = min(len(self.costs), len(other.costs))
         ours, theirs = (one.costs[:count][-max(count // 3, 3) :] for one in (self, other))

@@ -15,7 +15,7 @@ from trainwreck.sandbox.run import Trial
 from trainwreck.sandbox.verdict import UNFINISHED, judge_trial
 from trainwreck.why import changes
 from trainwreck.why.advice import edits_for
-from trainwreck.why.answer import Answer, Figures, NotTried, Tried, best_first
+from trainwreck.why.answer import Answer, NotTried, Tried, best_first
 from trainwreck.why.course import FEWEST_STEPS, Course, is_warming_up
 from trainwreck.why.symptoms import (
     FLAT,
@@ -60,7 +60,7 @@ def find_out_why(run: Runner, steps: int, ignore: Sequence[str] = (), scripts: S
     ]
     index, symptoms = max(cases, key=lambda case: _urgency(seen[case[0]], case[1]))
     plain = seen[index]
-    answer = Answer(findings, Figures.of(plain.course), symptoms, shortfall=outcome.shortfall)
+    answer = Answer(findings, plain.course, symptoms, shortfall=outcome.shortfall)
     if not symptoms:
         return _with_caveats(answer, plain.run)
     answer = _Search(run, steps, ignore, scripts, index, plain, symptoms).carry_out(answer)
@@ -72,14 +72,12 @@ def find_out_why(run: Runner, steps: int, ignore: Sequence[str] = (), scripts: S
 
 def _urgency(plain: Observed, symptoms: Sequence[Symptom]) -> tuple[bool, bool, int]:
     """Of one of a script's runs."""
-    return any(one.sure for one in symptoms), bool(symptoms), len(plain.course.values)
+    return any(one.sure for one in symptoms), bool(symptoms), plain.course.steps
 
 
 def _observed(trial: Trial, findings: Sequence[Finding]) -> list[Observed]:
     """Code that fails only because we stopped the script is no symptom."""
-    seen = [
-        Observed(run, [one for one in findings if one.run == index]) for index, run in enumerate(trial.runs)
-    ]
+    seen = [Observed(run, [one for one in findings if one.run == at]) for at, run in enumerate(trial.runs)]
     return list(map(_without_its_ending, seen)) if trial.braked else seen
 
 
@@ -89,10 +87,8 @@ def _without_its_ending(seen: Observed) -> Observed:
 
 def _with_caveats(answer: Answer, plain: Run) -> Answer:
     if answer.plain.steps < FEWEST_STEPS and not answer.shortfall:
-        shortfall = (
-            f"Only {answer.plain.steps} steps were seen, and it takes {FEWEST_STEPS} to judge a curve."
-        )
-        return replace(answer, shortfall=shortfall)
+        why = f"Only {answer.plain.steps} steps were seen, and it takes {FEWEST_STEPS} to judge a curve."
+        return replace(answer, shortfall=why)
     if is_warming_up(plain):
         return replace(answer, notes=["The rate was still warming up. To see it at its peak, raise --steps."])
     return answer
@@ -116,8 +112,9 @@ class _Search:
         if changes.why_needless(changes.LOWER, self.plain, self.symptoms):
             return None
         still = self._observe(Experiment(changes.LOWER, 0.0))
-        is_whole = isinstance(still, Observed) and len(still.course.values) == len(self.plain.course.values)
-        return still.course if isinstance(still, Observed) and is_whole and still.course.is_finite else None
+        if isinstance(still, str) or still.course.steps != self.plain.course.steps:
+            return None
+        return still.course if still.course.is_finite else None
 
     def carry_out(self, answer: Answer) -> Answer:
         if may_be_rising(self.plain, self.symptoms) and self.untrained:
@@ -136,7 +133,7 @@ class _Search:
             symptoms=self.symptoms,
             experiments=best_first(tried, self.plain.suspects),
             not_tried=not_tried,
-            repeat=Figures.of(self.repeat.course) if self.repeat else None,
+            repeat=self.repeat.course if self.repeat else None,
             notes=[f"The plain run was not repeated: {self.why_no_repeat}."] if self.why_no_repeat else [],
         )
 
@@ -154,9 +151,8 @@ class _Search:
                     return NotTried(change, changed)
                 break
             results.append(self._judge(change, factor, changed))
-            if results[-1].reason in (None, BY_CHANCE, ONLY_FASTER) or self._is_far_enough(
-                change, previous, changed
-            ):
+            is_settled = results[-1].reason in (None, BY_CHANCE, ONLY_FASTER)
+            if is_settled or self._is_far_enough(change, previous, changed):
                 break
             previous = changed
         best = max(results, key=lambda one: (one.helped, one.gain))
@@ -181,16 +177,14 @@ class _Search:
         trial = attempt.trial
         seen = _observed(trial, judge_trial(trial, self.steps, self.ignore).diagnosis.findings)
         changed = seen[self.index] if self.index < len(seen) else None
-        if changed and len(changed.course.values) >= len(self.plain.course.values) > 0:
+        if changed and changed.course.steps >= self.plain.course.steps > 0:
             # What a change breaks after the training says nothing about the training.
             return changed if UNFINISHED in self.plain.alarms else _without_its_ending(changed)
         if trial.cut:
             return trial.cut.reason[0].lower() + trial.cut.reason[1:]
-        if changed and any(
-            one.kind == "symptom" and one.is_alarm and one.detector != UNFINISHED for one in changed.findings
-        ):
-            return changed  # a script may give up on a NaN
-        if changed and (not trial.status or UNFINISHED in self.plain.alarms):
+        # A script may give up on a NaN.
+        gave_up = changed and set(changed.shown) - {UNFINISHED}
+        if changed and (gave_up or not trial.status or UNFINISHED in self.plain.alarms):
             return changed
         return f"the script failed: {attempt.last_words}" if trial.status else "the script did not train"
 
@@ -205,7 +199,7 @@ class _Search:
         reason = reason or self._by_chance()
         return Tried(
             change,
-            Figures.of(changed.course),
+            changed.course,
             reason,
             gain=gain,
             factor=None if factor == 1 else factor,

@@ -10,14 +10,7 @@ from trainwreck.detectors.judge import Finding
 from trainwreck.detectors.symptoms.curves import figure
 from trainwreck.detectors.symptoms.stats import fall, median
 from trainwreck.run.model import Run
-from trainwreck.why.course import (
-    FEWEST_STEPS,
-    MIN_GAIN,
-    SIGMAS,
-    Course,
-    has_no_level,
-    is_warming_up,
-)
+from trainwreck.why.course import FEWEST_STEPS, MIN_GAIN, SIGMAS, Course, has_no_level, is_warming_up
 
 FLAT, RISING, SPIKE = "no-learning", "divergence", "spike"
 NOT_LEARNING = "the model does not learn"
@@ -70,6 +63,11 @@ class Observed:
         return [finding.detector for finding in self.findings if finding.is_alarm]
 
     @property
+    def shown(self) -> list[str]:
+        """The alarms that are symptoms."""
+        return [one.detector for one in self.findings if one.is_alarm and one.kind == "symptom"]
+
+    @property
     def suspects(self) -> set[str]:
         """The changes at which a finding points."""
         return {change for finding in self.findings if (change := _removed_by(finding))}
@@ -96,7 +94,7 @@ def _of(finding: Finding) -> Symptom:
 def _in_a_short_run(seen: Observed) -> Symptom | None:
     """The detectors must not cry wolf, and so wait for more steps than `why` takes. Here the user has asked."""
     run, course = seen.run, seen.course
-    costs, count = course.costs, len(course.values)
+    costs, count = course.costs, course.steps
     if count < FEWEST_STEPS or not course.is_finite or has_no_level(run) or course.curve != "loss":
         return None
     first, last = float(costs[0]), median(costs[-max(count // 3, 3) :])
@@ -154,10 +152,8 @@ def why_no_cure(
     sure = {symptom.name for symptom in symptoms if symptom.sure}
     # A run can have two faults. The cure of what shows in its curves need not remove the other.
     names = sure - _BESIDE_THE_CURVES or sure or {symptom.name for symptom in symptoms}
-    shown = [one.detector for one in changed.findings if one.is_alarm and one.kind == "symptom"]
-    left = [name for name in changed.alarms if name in names] + [
-        name for name in shown if name not in _BESIDE_THE_CURVES
-    ]
+    left = [name for name in changed.alarms if name in names]
+    left += [name for name in changed.shown if name not in _BESIDE_THE_CURVES]
     if left:
         return f"{'still' if left[0] in names else 'now'} {left[0]}"
     is_flat = any(symptom.name == FLAT for symptom in symptoms)

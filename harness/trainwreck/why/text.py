@@ -3,8 +3,9 @@
 from trainwreck.report.style import PLAIN, Style
 from trainwreck.report.text import counted, figure, plain
 from trainwreck.why.advice import Edit
-from trainwreck.why.answer import Answer, Figures, Tried
+from trainwreck.why.answer import Answer, Tried
 from trainwreck.why.changes import CHANGES
+from trainwreck.why.course import Course
 
 _COLOURS = {"explained": "clean", "unexplained": "findings", "no-symptom": "clean"}
 
@@ -28,8 +29,8 @@ def change_name(change: str, factor: float | None) -> str:
     return f"{change} /{1 / factor:,.0f}" if factor < 1 else f"{change} x{factor:,.0f}"
 
 
-def course_text(figures: Figures) -> str:
-    return f"{figure(figures.start)} to {figure(figures.end)}"
+def course_text(course: Course) -> str:
+    return f"{figure(course.start)} to {figure(course.end)}"
 
 
 def _symptoms(answer: Answer, style: Style) -> list[str]:
@@ -41,15 +42,7 @@ def _table(answer: Answer, style: Style) -> list[str]:
     if not answer.experiments or answer.verdict == "no-symptom":
         return []
     again = f"and {course_text(answer.repeat)} when run again" if answer.repeat else ""
-    rows = [
-        (
-            "helps" if one.helped else "no help",
-            change_name(one.change, one.factor),
-            course_text(one.figures),
-            _remark(one),
-        )
-        for one in answer.experiments
-    ]
+    rows = [_row(one) for one in answer.experiments]
     rows.append(("", "as it is", course_text(answer.plain), again))
     widths = [max(len(row[column]) for row in rows) for column in (1, 2)]
     return [
@@ -57,6 +50,11 @@ def _table(answer: Answer, style: Style) -> list[str]:
         f"{name.ljust(widths[0])}   {course.ljust(widths[1])}   {plain(remark)}".rstrip()
         for mark, name, course, remark in rows
     ]
+
+
+def _row(tried: Tried) -> tuple[str, str, str, str]:
+    mark = "helps" if tried.helped else "no help"
+    return mark, change_name(tried.change, tried.factor), course_text(tried.course), _remark(tried)
 
 
 def _remark(tried: Tried) -> str:
@@ -78,9 +76,7 @@ def _not_tried(answer: Answer, style: Style) -> list[str]:
     for one in answer.not_tried:
         if one.applicable or answer.verdict == "unexplained":
             by_reason.setdefault(one.reason, []).append(one.change)
-    lines = [
-        f"Not tried: {', '.join(names)}, as {reason.rstrip('.')}." for reason, names in by_reason.items()
-    ]
+    lines = [f"Not tried: {', '.join(names)}, as {why.rstrip('.')}." for why, names in by_reason.items()]
     return [style.fill(plain(line)) for line in lines]
 
 
@@ -118,9 +114,9 @@ def _either(names: list[str]) -> str:
 
 
 def _nothing_seen(answer: Answer) -> str:
-    figures = answer.plain
+    seen = answer.plain
     if answer.shortfall:
         return "too little was seen to tell."
-    course = f"the {figures.curve} goes from {course_text(figures)} in {counted(figures.steps, 'step')}"
+    course = f"the {seen.curve} goes from {course_text(seen)} in {counted(seen.steps, 'step')}"
     noisy = ", too noisily to show a trend" if answer.symptoms else ""
     return f"{course}{noisy}. If the trouble begins later, raise --steps."

@@ -5,32 +5,27 @@ Other downloads are thrown away, since a script may take an archive that is ther
 """
 
 import contextlib
-import functools
 import inspect
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from trainwreck.recorder.process.imports import when_imported
 from trainwreck.sandbox.inside.carrier import carry_out
+from trainwreck.sandbox.inside.replacing import around_once_imported
 from trainwreck.sandbox.inside.scratch import Scratch
+
+_HUB, _TORCH_HUB, _DATASETS = "huggingface_hub.file_download", "torch.hub", "datasets.utils.file_utils"
 
 
 def keep_downloads(scratch: Scratch) -> None:
-    when_imported("huggingface_hub.file_download", functools.partial(_of_the_hub, scratch))
-    when_imported("torch.hub", functools.partial(_of_torch_hub, scratch))
-    when_imported("datasets.utils.file_utils", functools.partial(_of_datasets, scratch))
-
-
-def _of_the_hub(scratch: Scratch, module: ModuleType) -> None:
     fetched: set[str] = set()
 
-    def linked(arguments: dict[str, Any], _: object) -> None:
-        blob, pointer = Path(arguments["src"]), Path(arguments["dst"])
+    def linked_by_the_hub(given: dict[str, Any], _: object) -> None:
+        blob, pointer = Path(given["src"]), Path(given["dst"])
         repository = blob.parents[1]
         commit = pointer.relative_to(repository / "snapshots").parts[0]
-        needs = _needs(repository.parent, module.constants.HF_HUB_CACHE)
+        needs = _needs(repository.parent, sys.modules[_HUB].constants.HF_HUB_CACHE)
         if str(blob) in fetched:
             fetched.remove(str(blob))
             carry_out(scratch, blob, needs)
@@ -39,29 +34,22 @@ def _of_the_hub(scratch: Scratch, module: ModuleType) -> None:
             if branch.is_file() and branch.read_bytes() == commit.encode():
                 carry_out(scratch, branch, needs)
 
-    _after(module, "_download_to_tmp_and_move", lambda given, _: fetched.add(str(given["destination_path"])))
-    _after(module, "_create_symlink", linked)
-
-
-def _of_torch_hub(scratch: Scratch, module: ModuleType) -> None:
-    def fetched(arguments: dict[str, Any], _: object) -> None:
-        path, cache = Path(arguments["dst"]).expanduser(), Path(module.get_dir(), "checkpoints")
+    def fetched_by_torch(given: dict[str, Any], _: object) -> None:
+        path, cache = Path(given["dst"]).expanduser(), Path(sys.modules[_TORCH_HUB].get_dir(), "checkpoints")
         if path.parent.resolve() == cache.resolve():
             carry_out(scratch, path, Path("/"))
 
-    _after(module, "download_url_to_file", fetched)
-
-
-def _of_datasets(scratch: Scratch, module: ModuleType) -> None:
-    fetched: set[str] = set()
-
-    def stored(_: object, path: str) -> None:
+    def stored_by_datasets(_: object, path: str) -> None:
         fetched.remove(f"{path}.incomplete")
+        needs = _needs(Path(path).parent, sys.modules[_DATASETS].config.DOWNLOADED_DATASETS_PATH)
         for name in (path, f"{path}.json"):
-            carry_out(scratch, Path(name), _needs(Path(path).parent, module.config.DOWNLOADED_DATASETS_PATH))
+            carry_out(scratch, Path(name), needs)
 
-    _after(module, "fsspec_get", lambda given, _: fetched.add(given["temp_file"].name))
-    _after(module, "get_from_cache", stored)
+    _after(_HUB, "_download_to_tmp_and_move", lambda given, _: fetched.add(str(given["destination_path"])))
+    _after(_HUB, "_create_symlink", linked_by_the_hub)
+    _after(_TORCH_HUB, "download_url_to_file", fetched_by_torch)
+    _after(_DATASETS, "fsspec_get", lambda given, _: fetched.add(given["temp_file"].name))
+    _after(_DATASETS, "get_from_cache", stored_by_datasets)
 
 
 def _needs(cache: Path, configured: str | Path) -> Path:
@@ -69,15 +57,11 @@ def _needs(cache: Path, configured: str | Path) -> Path:
     return Path("/") if cache.resolve() == Path(configured).expanduser().resolve() else cache.resolve()
 
 
-def _after(module: ModuleType, name: str, then: Callable[[dict[str, Any], Any], None]) -> None:
-    if (original := getattr(module, name, None)) is None:
-        return
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+def _after(module: str, name: str, then: Callable[[dict[str, Any], Any], None]) -> None:
+    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         with contextlib.suppress(AttributeError, LookupError, OSError, TypeError, ValueError):
             then(inspect.signature(original).bind(*args, **kwargs).arguments, result)
         return result
 
-    setattr(module, name, wrapper)
+    around_once_imported(module, name, call)

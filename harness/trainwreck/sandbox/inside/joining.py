@@ -83,13 +83,7 @@ def join(entry: str) -> None:
 def confine(plan: Plan) -> bool:
     """Have the kernel refuse what is not redirected, if it can."""
     streams = [path for path in ("/dev/stdout", "/dev/stderr") if Path(path).is_file()]
-    return landlock.allow_writes_only_in(
-        [str(plan.scratch.writable), *_kept(plan), *KERNEL_FOLDERS, *streams]
-    )
-
-
-def _kept(plan: Plan) -> list[str]:
-    return [plan.mailbox] if plan.mailbox else []
+    return landlock.allow_writes_only_in([*plan.writable, *KERNEL_FOLDERS, *streams])
 
 
 def _redirect(plan: Plan) -> Plan:
@@ -105,13 +99,13 @@ def _redirect(plan: Plan) -> Plan:
         if is_new:
             _start_janitor(scratch)
         if not confine(plan):
-            if not plan.best_effort:
+            if plan.protection != "redirect":
                 raise OSError(f"on {socket.gethostname()}, {REFUSED}")
             if is_new:
                 print(f"trainwreck: warning: on {socket.gethostname()}, {UNGUARDED}.", file=sys.stderr)
     os.environ.update(scratch.variables_for_programs)
     tempfile.tempdir = None
-    operations = redirect_files(Shadow(scratch, _kept(plan)))
+    operations = redirect_files(Shadow(scratch, plan.writable))
     start_rewritten_script(operations)
     redirect_native_openers(operations)
     redirect_imports(operations)
@@ -135,12 +129,8 @@ def _start_janitor(scratch: Scratch) -> None:
 
 def _move_where_rename_cannot() -> None:
     """The kernel renames nothing from one overlay to another, nor an old folder for an ordinary user."""
-    replace_everywhere(
-        {
-            rename: Replacement(rename, functools.partial(_rename_or_move, rename), "os")
-            for rename in (os.rename, os.replace)
-        }
-    )
+    for rename in (os.rename, os.replace):
+        replace_everywhere({rename: Replacement(rename, functools.partial(_rename_or_move, rename), "os")})
 
 
 def _rename_or_move(rename: Callable[..., None], src: Any, dst: Any, **folders: int | None) -> None:

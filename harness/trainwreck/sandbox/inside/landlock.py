@@ -19,17 +19,13 @@ _CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))  # remove, make and move 
 _PR_SET_NO_NEW_PRIVS = 38
 
 
-def version() -> int:
-    """0 where the kernel lacks Landlock, or a container hides it."""
-    return max(_call(_CREATE_RULESET, None, 0, _ASK_VERSION), 0) if sys.platform == "linux" else 0
-
-
 def allow_writes_only_in(paths: Iterable[str]) -> bool:
     """Whether the kernel now enforces it."""
-    known = version()
-    if known < OLDEST_USABLE:
+    # Negative where the kernel lacks Landlock, or a container hides it.
+    version = _call(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
+    if version < OLDEST_USABLE:
         return False
-    file_rights = _WRITE_FILE | (_TRUNCATE if known >= FIRST_TO_GUARD_TRUNCATE else 0)
+    file_rights = _WRITE_FILE | (_TRUNCATE if version >= FIRST_TO_GUARD_TRUNCATE else 0)
     ruleset = _call(_CREATE_RULESET, struct.pack("=Q", file_rights | _CHANGE_FOLDER), 8, 0)
     if ruleset < 0:
         return False

@@ -4,17 +4,13 @@ This list keeps scripts running. It is not what keeps files safe: Landlock refus
 """
 
 import contextlib
-import functools
 import os
-from collections.abc import Callable
-from types import ModuleType
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from trainwreck.recorder.process.imports import when_imported
 from trainwreck.sandbox.inside.operations import Operations
 from trainwreck.sandbox.inside.redirect import redirected
-from trainwreck.sandbox.inside.replacing import replace_everywhere
+from trainwreck.sandbox.inside.replacing import around_once_imported
 
 READ, UPDATE, REPLACE = os.O_RDONLY, os.O_RDWR | os.O_CREAT, os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
@@ -59,37 +55,20 @@ OPENERS = {
 
 def redirect_native_openers(operations: Operations) -> None:
     for module, openers in OPENERS.items():
-        when_imported(module, functools.partial(_redirect, operations, openers))
+        for opener in openers:
+            around_once_imported(module, opener.name, _open, operations, opener)
 
 
-def _redirect(operations: Operations, openers: list[Opener], module: ModuleType) -> None:
-    for opener in openers:
-        *owners, name = opener.name.split(".")
-        with contextlib.suppress(AttributeError, TypeError):  # another version of the library
-            owner = functools.reduce(getattr, owners, module)
-            original = getattr(owner, name)
-            wrapper = _with_redirected_path(operations, opener, original)
-            if not owners:
-                replace_everywhere({original: wrapper}, (module.__name__.partition(".")[0],))
-            else:
-                setattr(owner, name, wrapper if opener.place else staticmethod(wrapper))
-
-
-def _with_redirected_path(operations: Operations, opener: Opener, original: Any) -> Callable[..., Any]:
-    @functools.wraps(original, updated=())
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        given = list(args)
-        flags = opener.flags
-        if flags is None:
-            mode = given[opener.place + 1 :] or [kwargs.get("mode", kwargs.get("shared"))]
-            flags = READ if mode[0] in (None, False, "r", "rb") else UPDATE
-        if len(given) > opener.place:
-            given[opener.place] = _real_path(operations, given[opener.place], flags)
-        elif opener.keyword in kwargs:
-            kwargs[opener.keyword] = _real_path(operations, kwargs[opener.keyword], flags)
-        return original(*given, **kwargs)
-
-    return wrapper
+def _open(operations: Operations, opener: Opener, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given, flags = list(args), opener.flags
+    if flags is None:
+        mode = given[opener.place + 1 :] or [kwargs.get("mode", kwargs.get("shared"))]
+        flags = READ if mode[0] in (None, False, "r", "rb") else UPDATE
+    if len(given) > opener.place:
+        given[opener.place] = _real_path(operations, given[opener.place], flags)
+    elif opener.keyword in kwargs:
+        kwargs[opener.keyword] = _real_path(operations, kwargs[opener.keyword], flags)
+    return original(*given, **kwargs)
 
 
 def _real_path(operations: Operations, path: Any, flags: int) -> Any:

@@ -7,7 +7,7 @@ import os
 import posix
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from trainwreck.sandbox.inside.shadow import Shadow, failure, mode_of
@@ -98,7 +98,7 @@ class Operations:
         path = "." if path is None else path
         folder = self.shadow.current(self.node(path))
         with posix.scandir(folder) as entries:
-            return _Listing(iter([_Entry(self, path, entry) for entry in entries]))
+            return _Listing(_Entry(self, path, entry) for entry in entries)
 
     def chdir(self, path: Any) -> None:
         posix.chdir(self.node(path))
@@ -160,9 +160,7 @@ class Operations:
             return True
         with contextlib.suppress(OSError), posix.scandir(content) as entries:
             nodes = [
-                self.shadow.behind(entry.path)
-                for entry in entries
-                if not entry.is_file(follow_symlinks=False)
+                self.shadow.behind(one.path) for one in entries if not one.is_file(follow_symlinks=False)
             ]
             return any(stat.S_ISDIR(mode_of(node)) and self._holds(node, place) for node in nodes)
         return False
@@ -205,21 +203,17 @@ class _Entry:
             return False
 
 
-class _Listing(contextlib.AbstractContextManager["_Listing"]):
-    def __init__(self, entries: Iterator[_Entry]) -> None:
-        self._entries = entries
-
-    def __iter__(self) -> "_Listing":
-        return self
+class _Listing(Iterator[_Entry], contextlib.AbstractContextManager["_Listing"]):
+    def __init__(self, entries: Iterable[_Entry]) -> None:
+        self._entries = iter(list(entries))
 
     def __next__(self) -> _Entry:
         return next(self._entries)
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
+    def close(self, *_: object) -> None:
         self._entries = iter(())
+
+    __exit__ = close
 
 
 def _typed_as(path: Any, name: str) -> Any:

@@ -6,10 +6,12 @@ import os
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
 from trainwreck.recorder.process.options import BOOT_FOLDER
 from trainwreck.sandbox.inside.scratch import Scratch
 
+Protection = Literal["overlay", "redirect"]
 ALL_HOSTS = "all"
 _ENTRY_PREFIX = f"{BOOT_FOLDER}{os.sep}trial="
 
@@ -21,8 +23,8 @@ class Plan:
     mailbox: str | None  # where another node records, if it shares this folder with the first
     hosts: list[str]  # HOST or HOST:PORT, to which the user allows more than downloads
     time_limit: float  # in seconds
-    best_effort: bool = (
-        False  # the user asked for the redirect, and so takes it even where the kernel cannot help
+    protection: Protection | None = (
+        None  # that the user asked for. A redirect then needs no help from the kernel
     )
 
     @property
@@ -32,6 +34,11 @@ class Plan:
     @property
     def scratch(self) -> Scratch:
         return Scratch(Path(self.scratch_folder))
+
+    @property
+    def writable(self) -> list[str]:
+        """The folders that are really written to."""
+        return [str(self.scratch.writable), *filter(None, [self.mailbox])]
 
     def to_path_entry(self) -> str:
         """It travels in PYTHONPATH, which launchers pass on where they drop variables that they do not know."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from trainwreck.sandbox.inside.operations import WRITING, Operations
-from trainwreck.sandbox.inside.replacing import Replacement, replace_everywhere
+from trainwreck.sandbox.inside.replacing import Replacement, around, replace_everywhere
 from trainwreck.sandbox.inside.shadow import Shadow
 
 REFUSAL = "trainwreck refused this write, since it could not be redirected"
@@ -62,7 +62,7 @@ def redirect_files(shadow: Shadow) -> Operations:
         able.update(new for original, new in replacements.items() if original in able)
     replacements[io.open] = Replacement(io.open, functools.partial(_open, io.open), "io")
     replace_everywhere(replacements)
-    _start_children_in_new_folders(operations)
+    around(subprocess.Popen, "__init__", functools.partial(_start_child, operations))
     sys.addaudithook(functools.partial(_refuse_the_rest, shadow))
     return operations
 
@@ -85,17 +85,12 @@ def _open(original: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) ->
         return original(file, *args, **kwargs)
 
 
-def _start_children_in_new_folders(operations: Operations) -> None:
-    original = subprocess.Popen.__init__
-
-    @functools.wraps(original)
-    def start(self: Any, *args: Any, **kwargs: Any) -> None:
-        if kwargs.get("cwd") is not None:
-            with contextlib.suppress(OSError):
-                kwargs["cwd"] = operations.node(kwargs["cwd"])
-        original(self, *args, **kwargs)
-
-    subprocess.Popen.__init__ = start  # type: ignore[method-assign]
+def _start_child(operations: Operations, start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    """Its working directory may be one that the script has made."""
+    if kwargs.get("cwd") is not None:
+        with contextlib.suppress(OSError):
+            kwargs["cwd"] = operations.node(kwargs["cwd"])
+    start(*args, **kwargs)
 
 
 def _refuse_the_rest(shadow: Shadow, event: str, arguments: tuple[Any, ...]) -> None:

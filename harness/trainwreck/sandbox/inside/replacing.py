@@ -1,10 +1,14 @@
-"""Puts a function in the place of another, under every name that it has been imported by."""
+"""Puts a function around another or in its place, under every name that it has been imported by."""
 
+import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
+
+from trainwreck.recorder.process.imports import when_imported
 
 
 class Replacement:
@@ -19,6 +23,35 @@ class Replacement:
 
     def __reduce__(self) -> str:
         return self._name
+
+
+def around(
+    owner: Any, target: str, call: Callable[..., Any], packages: tuple[str, ...] | None = None
+) -> None:
+    """`target` is `function` or `Class.method`. `call` gets the original, and then its arguments."""
+    *path, name = target.split(".")
+    owner = functools.reduce(getattr, path, owner)
+    original = getattr(owner, name)
+    is_function = inspect.isroutine(original)
+
+    @functools.wraps(original, updated=functools.WRAPPER_UPDATES if is_function else ())
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return call(original, *args, **kwargs)
+
+    is_static = isinstance(inspect.getattr_static(owner, name, None), staticmethod | classmethod)
+    setattr(owner, name, staticmethod(wrapper) if is_static else wrapper)
+    if is_function and isinstance(owner, ModuleType):
+        replace_everywhere({original: wrapper}, packages)
+
+
+def around_once_imported(module: str, target: str, call: Callable[..., Any], *first: Any) -> None:
+    """`call` gets `first` before the original. A version of the library that lacks `target` is left alone."""
+
+    def patch(imported: ModuleType) -> None:
+        with contextlib.suppress(AttributeError, TypeError):
+            around(imported, target, functools.partial(call, *first), (module.partition(".")[0],))
+
+    when_imported(module, patch)
 
 
 def replace_everywhere(replacements: Mapping[Any, Any], packages: tuple[str, ...] | None = None) -> None:

@@ -5,75 +5,38 @@ import fcntl
 import os
 import shutil
 import stat
-from dataclasses import dataclass
 from pathlib import Path
 
 PREFIX = "trainwreck-trial-"
+_CACHES = (
+    *("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR"),
+    *("FLASHINFER_WORKSPACE_BASE", "VLLM_CACHE_ROOT"),
+)
 
 
-@dataclass(frozen=True)
 class Scratch:
-    root: Path
-
-    @property
-    def writable(self) -> Path:
-        """The part that the script's processes write to directly."""
-        return self.root / "w"
-
-    @property
-    def recording(self) -> Path:
-        return self.writable / "recording"
-
-    @property
-    def stop_file(self) -> Path:
-        return self.writable / "stop"
-
-    @property
-    def held(self) -> Path:
-        """A line for each thing that was not sent."""
-        return self.writable / "held"
-
-    @property
-    def copies(self) -> Path:
-        return self.writable / "copies"
-
-    @property
-    def temporary(self) -> Path:
-        return self.writable / "tmp"
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.layers = root / "layers"
+        self.lock = root / "lock"
+        self.first_node_mark = root / "first-node"  # exists on the node where the trial was started
+        self.overlay_mark = root / "overlay"  # exists only as seen from inside the overlay
+        self.writable = root / "w"  # the part that the script's processes write to directly
+        self.recording = self.writable / "recording"
+        self.stop_file = self.writable / "stop"
+        self.held = self.writable / "held"  # a line for each thing that was not sent
+        self.copies = self.writable / "copies"
+        self.temporary = self.writable / "tmp"
 
     @property
     def variables_for_programs(self) -> dict[str, str]:
         """Under the redirect, compilers and sockets need folders that they can really write to."""
-        caches = (
-            "TORCHINDUCTOR_CACHE_DIR",
-            "TRITON_CACHE_DIR",
-            "TORCH_EXTENSIONS_DIR",
-            "FLASHINFER_WORKSPACE_BASE",
-        )
-        return {name: str(self.temporary / name.lower()) for name in (*caches, "VLLM_CACHE_ROOT")} | {
+        return {name: str(self.temporary / name.lower()) for name in _CACHES} | {
             "TMPDIR": str(self.temporary),
             # These two download from Rust, whose writes cannot be redirected.
             "HF_HUB_DISABLE_XET": "1",
             "HF_HUB_ENABLE_HF_TRANSFER": "0",
         }
-
-    @property
-    def layers(self) -> Path:
-        return self.root / "layers"
-
-    @property
-    def lock(self) -> Path:
-        return self.root / "lock"
-
-    @property
-    def first_node_mark(self) -> Path:
-        """Exists on the node where the trial was started."""
-        return self.root / "first-node"
-
-    @property
-    def overlay_mark(self) -> Path:
-        """Exists only as seen from inside the overlay."""
-        return self.root / "overlay"
 
     def claim(self) -> None:
         """Make the folders if need be, and hold them."""

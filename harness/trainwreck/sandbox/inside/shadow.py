@@ -52,13 +52,13 @@ def mode_of(path: str) -> int:
 
 
 class Shadow:
-    def __init__(self, scratch: Scratch, kept: Sequence[str]) -> None:
+    def __init__(self, scratch: Scratch, writable: Sequence[str]) -> None:
         self.copies = str(scratch.copies)
         self._scratch = (str(scratch.writable),)
-        self._kept = (*self._scratch, *kept)
+        self._writable = tuple(writable)
 
     def is_original(self, node: str) -> bool:
-        return not (is_within(node, self._kept) or _belongs_to_kernel(node))
+        return not (is_within(node, self._writable) or _belongs_to_kernel(node))
 
     def is_scratch(self, node: str) -> bool:
         return is_within(node, self._scratch)
@@ -160,9 +160,8 @@ class Shadow:
             posix.symlink(draft, copy)
 
 
-@functools.lru_cache(
-    2**16
-)  # an original does not change, and every import asks this of each folder on its way
+# An original does not change, and every import asks this of each folder on its way.
+@functools.lru_cache(2**16)
 def _name_of_copy(node: str) -> str:
     identity, name = node, basename(node)[-40:]  # libraries choose a format by the suffix
     with contextlib.suppress(OSError):

@@ -11,7 +11,7 @@ from typing import Any
 
 from trainwreck.recorder.process.active import warn
 from trainwreck.recorder.process.imports import when_imported
-from trainwreck.sandbox.inside.replacing import replace_everywhere
+from trainwreck.sandbox.inside.replacing import around, replace_everywhere
 
 # How the methods of HfApi that change something begin.
 CHANGING = (
@@ -26,35 +26,27 @@ def skip_uploads() -> None:
 
 def _skip_changes(hub: ModuleType) -> None:
     try:
-        _replace_methods(hub)
+        names = [name for name in vars(hub.HfApi) if name.startswith(CHANGING)]
+        for name in names:
+            around(hub.HfApi, name, functools.partial(_skip, hub))
+        # The module's functions are methods of one instance, and were bound before now.
+        bound = {getattr(hub, name): getattr(hub.api, name) for name in names if hasattr(hub, name)}
+        replace_everywhere(bound, ("huggingface_hub",))
     except Exception as error:
         warn(f"uploads are not held back, since this huggingface_hub is not understood ({error!r:.200})")
 
 
-def _replace_methods(hub: ModuleType) -> None:
-    names = [name for name in vars(hub.HfApi) if name.startswith(CHANGING)]
-    for name in names:
-        setattr(hub.HfApi, name, _skipped(hub, getattr(hub.HfApi, name)))
-    # The module's functions are methods of one instance, and were bound before now.
-    bound = {getattr(hub, name): getattr(hub.api, name) for name in names if hasattr(hub, name)}
-    replace_everywhere(bound, ("huggingface_hub",))
-
-
-def _skipped(hub: ModuleType, method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def skip(api: Any, *args: Any, **kwargs: Any) -> Any:
-        _say_skipped()
-        result = None
-        with contextlib.suppress(AttributeError, TypeError, ValueError):  # another version of the library
-            arguments = inspect.signature(method).bind_partial(api, *args, **kwargs).arguments
-            result = _answer(hub, method.__name__, api.endpoint, arguments.get("repo_id") or "model")
-        if not kwargs.get("run_as_future"):
-            return result
-        future: Future[Any] = Future()
-        future.set_result(result)
-        return future
-
-    return skip
+def _skip(hub: ModuleType, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    _say_skipped()
+    result = None
+    with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):  # another version of it
+        given = inspect.signature(method).bind_partial(*args, **kwargs).arguments
+        result = _answer(hub, method.__name__, args[0].endpoint, given.get("repo_id") or "model")
+    if not kwargs.get("run_as_future"):
+        return result
+    future: Future[Any] = Future()
+    future.set_result(result)
+    return future
 
 
 def _answer(hub: ModuleType, method: str, endpoint: str, repository: str) -> Any:

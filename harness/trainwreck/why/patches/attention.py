@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from trainwreck.why.patches.wrapping import around
+from trainwreck.why.patches import experiment
 
 
-@around
+@experiment.around
 def eager_model(create: Callable[..., None], model: Any, config: Any, *args: Any, **kwargs: Any) -> None:
     config._attn_implementation = "eager"
     create(model, config, *args, **kwargs)

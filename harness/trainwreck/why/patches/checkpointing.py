@@ -7,10 +7,9 @@ from typing import Any
 import torch
 
 from trainwreck.why.patches import experiment
-from trainwreck.why.patches.wrapping import around
 
 
-@around
+@experiment.around
 def checkpoint(original: Callable[..., Any], /, function: Any, *args: Any, **kwargs: Any) -> Any:
     if experiment.current.change == "no-checkpointing":
         its_own = {*inspect.signature(original).parameters, "preserve_rng_state"}

@@ -8,10 +8,9 @@ import torch
 
 from trainwreck.recorder.loop.trained_model import local
 from trainwreck.why.patches import experiment
-from trainwreck.why.patches.wrapping import around
 
 
-@around
+@experiment.around
 def by_norm(
     clip: Callable[..., None], parameters: Any, max_norm: float, total_norm: Any, *args: Any, **kwargs: Any
 ) -> None:
@@ -21,7 +20,7 @@ def by_norm(
         clip(parameters, max_norm, total_norm, *args, **kwargs)
 
 
-@around
+@experiment.around
 def by_value(
     clip: Callable[..., None], parameters: Any, clip_value: float, *args: Any, **kwargs: Any
 ) -> None:

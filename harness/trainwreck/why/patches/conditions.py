@@ -27,17 +27,7 @@ class ConditionsObserver(Observer):
 
     def __init__(self, run: RunState) -> None:
         super().__init__(run)
-        self._now = Conditions(
-            half_weights=None,
-            autocast=None,
-            half_tensors=False,
-            first_rate=None,
-            clipped_by=None,
-            order=None,
-            attention=None,
-            checkpointing=False,
-            compiled=False,
-        )
+        self._now = Conditions()
         self._written: Conditions | None = None
         self._drawn: list[Any] = []
 
@@ -48,11 +38,8 @@ class ConditionsObserver(Observer):
             self._read(list(nodes_below(loss, MOST_NODES)) if hasattr(loss, "grad_fn") else [])
 
     def _read(self, nodes: list[Any]) -> None:
-        modules = [
-            part
-            for model in (self.run.trained_model.modules if self.run.trained_model else ())
-            for part in model.modules()
-        ]
+        models = self.run.trained_model.modules if self.run.trained_model else ()
+        modules = [part for model in models for part in model.modules()]
         dtypes = (weight.dtype for module in modules for weight in module.parameters(recurse=False))
         configs = (getattr(module, "config", None) for module in modules)
         declared = {getattr(config, "_attn_implementation", None) for config in configs} - {None, "eager"}

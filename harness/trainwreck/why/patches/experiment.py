@@ -1,14 +1,17 @@
 """The experiment that this process is part of, under `trainwreck why`. Nothing else ever alters a run."""
 
+import functools
 import os
 import random
 import sys
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from trainwreck.recorder.process.imports import when_imported
 from trainwreck.recorder.process.options import Experiment
+from trainwreck.sandbox.inside import replacing
 
 
 @dataclass
@@ -19,9 +22,7 @@ class Heard:
     rate: float | None = None
     clipped_by: float | None = None
     checkpointing: bool = False
-    casts: dict[tuple[str, int], Any] = field(
-        default_factory=dict
-    )  # the user's lines that asked for half precision
+    casts: dict[tuple[str, int], Any] = field(default_factory=dict)  # lines that asked for half precision
     drawn: list[Any] = field(default_factory=list)  # the first indices of the loader that drew last
 
 
@@ -38,6 +39,11 @@ def begin(experiment: Experiment) -> None:
     random.seed(_seed())
     when_imported("numpy.random", lambda module: module.seed(_seed()))
     when_imported("torch", lambda module: module.manual_seed(_seed()))
+
+
+def around(change: Callable[..., Any]) -> Callable[[Any, str], None]:
+    """Makes the installer for `change`, which gets the library's function and decides whether and how to call it."""
+    return functools.partial(replacing.around, call=change)
 
 
 def _seed() -> int:

@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any
 
 from trainwreck.why.patches import experiment
-from trainwreck.why.patches.wrapping import around
 
 KEPT_INDICES = 256
 DRAWS_AT_A_TIME = 200_000  # a sampler may never end
@@ -18,7 +17,7 @@ _drawn: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 _passes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
-@around
+@experiment.around
 def hear_indices(next_index: Callable[..., Any], iterator: Any) -> Any:
     indices = next_index(iterator)
     drawn = experiment.heard.drawn = _drawn.setdefault(iterator, [])
@@ -27,7 +26,7 @@ def hear_indices(next_index: Callable[..., Any], iterator: Any) -> Any:
     return indices
 
 
-@around
+@experiment.around
 def shuffle_indices(reset: Callable[..., Any], iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
     reset(iterator, loader, *args, **kwargs)
     # The seed is the pass, so that loaders which are zipped stay paired, and so do ranks that split each batch.
@@ -52,7 +51,7 @@ def _permuted(draws: Iterator[Any], chance: random.Random) -> Iterator[Any]:
             yield [other[row] for row in draw] if isinstance(draw, list | tuple) else other[draw]
 
 
-@around
+@experiment.around
 def shuffle_stream(create: Callable[..., None], fetcher: Any, *args: Any, **kwargs: Any) -> None:
     create(fetcher, *args, **kwargs)
     fetcher.dataset_iter = _through_a_buffer(fetcher.dataset_iter, random.Random(0))

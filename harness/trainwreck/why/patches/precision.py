@@ -11,7 +11,6 @@ from torch.nn.modules.module import (
 
 from trainwreck.recorder.process import places
 from trainwreck.why.patches import experiment
-from trainwreck.why.patches.wrapping import around
 
 HALF = (torch.float16, torch.bfloat16)
 
@@ -20,7 +19,7 @@ def name_of(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-@around
+@experiment.around
 def hear_autocast(enter: Callable[..., Any], autocast: Any) -> Any:
     entered = enter(autocast)
     if not torch.compiler.is_compiling() and torch.is_grad_enabled():
@@ -30,7 +29,7 @@ def hear_autocast(enter: Callable[..., Any], autocast: Any) -> Any:
     return entered
 
 
-@around
+@experiment.around
 def disabled(create: Callable[..., None], autocast_or_scaler: Any, *args: Any, **kwargs: Any) -> None:
     create(autocast_or_scaler, *args, **kwargs)
     autocast_or_scaler._enabled = False
@@ -48,18 +47,18 @@ def _wide(value: Any) -> Any:
     return value.float() if isinstance(value, torch.Tensor) and value.dtype in HALF else value
 
 
-@around
+@experiment.around
 def with_wide_arguments(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return function(*map(_wide, args), **{name: _wide(value) for name, value in kwargs.items()})
 
 
-@around
+@experiment.around
 def to_float(_: Callable[..., Any], tensor: Any, **kwargs: Any) -> Any:
     _hear_a_cast()
     return tensor.float(**kwargs)
 
 
-@around
+@experiment.around
 def cast(function: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """The tensor itself is left alone, so that a move to another device is still only that."""
     return function(tensor, *map(_wide, args), **{name: _wide(value) for name, value in kwargs.items()})

@@ -3,20 +3,19 @@
 A client that is missing here cannot download, since `sockets` holds back its connections.
 """
 
-import functools
 import re
 import socket
 import sys
 from collections.abc import Callable
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 from urllib.parse import urlsplit
 
-from trainwreck.recorder.process.imports import when_imported
 from trainwreck.sandbox.inside.network import stand_in
 from trainwreck.sandbox.inside.network.destinations import Destinations, shown
-from trainwreck.sandbox.inside.network.sockets import around, vouched_for
+from trainwreck.sandbox.inside.network.sockets import vouched_for
 from trainwreck.sandbox.inside.network.trackers import TRACKERS
+from trainwreck.sandbox.inside.replacing import around_once_imported
 
 # Requests that only read, though their method does not say so: a file's size on the Hub, a fetch by git, and the
 # tokens with which object stores are read.
@@ -34,6 +33,7 @@ _PLUMBING = {
 }
 
 IsHeld = Callable[..., bool]
+Original = Callable[..., Any]
 
 
 def is_download(method: str, host: str, target: str) -> bool:
@@ -52,16 +52,16 @@ def guard_requests(destinations: Destinations) -> None:
         destinations.note_held(f"{method} to {shown(host, port)}")
         return True
 
-    for module, guard in {
-        "http.client": _standard,
-        "urllib.request": _ftp,
-        "urllib3.connectionpool": _urllib3,
-        "pip._vendor.urllib3.connectionpool": _urllib3,
-        "httpcore": _httpcore,
-        "httpcore2": _httpcore,
-        "aiohttp.connector": _aiohttp,
-    }.items():
-        when_imported(module, functools.partial(guard, is_held))
+    around_once_imported("http.client", "HTTPConnection.putrequest", _putrequest, is_held)
+    around_once_imported("http.client", "HTTPConnection.connect", _vouched)
+    around_once_imported("http.client", "HTTPConnection.send", _vouched)
+    around_once_imported("urllib.request", "FTPHandler.ftp_open", _vouched)
+    around_once_imported("aiohttp.connector", "BaseConnector.connect", _aiohttp, is_held)
+    for module in ("urllib3.connectionpool", "pip._vendor.urllib3.connectionpool"):
+        around_once_imported(module, "HTTPConnectionPool.urlopen", _urllib3, is_held)
+    for module in ("httpcore", "httpcore2"):
+        around_once_imported(module, "ConnectionPool.handle_request", _httpcore, is_held)
+        around_once_imported(module, "AsyncConnectionPool.handle_async_request", _httpcore_later, is_held)
 
 
 def _sender() -> str | None:
@@ -72,71 +72,54 @@ def _sender() -> str | None:
     return package if frame else None
 
 
-def _vouched(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _vouched(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     with vouched_for():
         return original(*args, **kwargs)
 
 
-def _standard(is_held: IsHeld, module: ModuleType) -> None:
-    def putrequest(
-        original: Callable[..., Any], line: Any, method: str, url: str, *args: Any, **kwargs: Any
-    ) -> Any:
-        if is_held(method, line._tunnel_host or line.host, line._tunnel_port or line.port, url):
-            if line.sock:
-                line.sock.close()
-            with vouched_for():
-                line.sock = socket.create_connection((stand_in.HOST, stand_in.port()))
-        return original(line, method, url, *args, **kwargs)
-
-    around(module.HTTPConnection, "putrequest", putrequest)
-    for name in ("connect", "send"):
-        around(module.HTTPConnection, name, _vouched)
+def _putrequest(
+    is_held: IsHeld, put: Original, line: Any, method: str, url: str, *args: Any, **kwargs: Any
+) -> Any:
+    if is_held(method, line._tunnel_host or line.host, line._tunnel_port or line.port, url):
+        if line.sock:
+            line.sock.close()
+        line.sock = _vouched(socket.create_connection, (stand_in.HOST, stand_in.port()))
+    return put(line, method, url, *args, **kwargs)
 
 
-def _ftp(_: IsHeld, module: ModuleType) -> None:
-    around(module.FTPHandler, "ftp_open", _vouched)
-
-
-def _urllib3(is_held: IsHeld, module: ModuleType) -> None:
+def _urllib3(
+    is_held: IsHeld, urlopen: Original, pool: Any, method: str, url: str, *args: Any, **kwargs: Any
+) -> Any:
     """It connects before it calls `putrequest`."""
-
-    def urlopen(
-        original: Callable[..., Any], pool: Any, method: str, url: str, *args: Any, **kwargs: Any
-    ) -> Any:
-        if is_held(method, pool.host, pool.port or (443 if pool.scheme == "https" else 80), url):
-            pool, url = module.HTTPConnectionPool(stand_in.HOST, stand_in.port()), "/"
-        return _vouched(original, pool, method, url, *args, **kwargs)
-
-    around(module.HTTPConnectionPool, "urlopen", urlopen)
+    if is_held(method, pool.host, pool.port or (443 if pool.scheme == "https" else 80), url):
+        pool, url = sys.modules[urlopen.__module__].HTTPConnectionPool(stand_in.HOST, stand_in.port()), "/"
+    return _vouched(urlopen, pool, method, url, *args, **kwargs)
 
 
-def _httpcore(is_held: IsHeld, module: ModuleType) -> None:
-    def answer(request: Any) -> Any:
-        method, url = request.method.decode(), request.url
-        upgrades = any(name.lower() == b"upgrade" for name, _ in request.headers)
-        if not is_held(method, url.host.decode(), url.origin.port, url.target.decode("latin-1"), upgrades):
-            return None
-        status, body = stand_in.answer_to(method)
-        return module.Response(status, headers={"Content-Type": "application/json"}, content=body)
-
-    def handle(original: Callable[..., Any], pool: Any, request: Any) -> Any:
-        return answer(request) or _vouched(original, pool, request)
-
-    async def handle_later(original: Callable[..., Any], pool: Any, request: Any) -> Any:
-        with vouched_for():
-            return answer(request) or await original(pool, request)
-
-    around(module.ConnectionPool, "handle_request", handle)
-    around(module.AsyncConnectionPool, "handle_async_request", handle_later)
+def _httpcore(is_held: IsHeld, handle: Original, pool: Any, request: Any) -> Any:
+    return _answer(is_held, request) or _vouched(handle, pool, request)
 
 
-def _aiohttp(is_held: IsHeld, module: ModuleType) -> None:
-    async def connect(
-        original: Callable[..., Any], connector: Any, req: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        if is_held(req.method, req.url.host, req.url.port, req.url.raw_path, "Upgrade" in req.headers):
-            req.url, req.proxy = type(req.url)(f"http://{stand_in.HOST}:{stand_in.port()}/"), None
-        with vouched_for():
-            return await original(connector, req, *args, **kwargs)
+async def _httpcore_later(is_held: IsHeld, handle: Original, pool: Any, request: Any) -> Any:
+    with vouched_for():
+        return _answer(is_held, request) or await handle(pool, request)
 
-    around(module.BaseConnector, "connect", connect)
+
+def _answer(is_held: IsHeld, request: Any) -> Any:
+    """httpcore's response, where the request is held back."""
+    method, url = request.method.decode(), request.url
+    upgrades = any(name.lower() == b"upgrade" for name, _ in request.headers)
+    if not is_held(method, url.host.decode(), url.origin.port, url.target.decode("latin-1"), upgrades):
+        return None
+    status, body = stand_in.answer_to(method)
+    httpcore = sys.modules[type(request).__module__]
+    return httpcore.Response(status, headers={"Content-Type": "application/json"}, content=body)
+
+
+async def _aiohttp(
+    is_held: IsHeld, connect: Original, connector: Any, req: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if is_held(req.method, req.url.host, req.url.port, req.url.raw_path, "Upgrade" in req.headers):
+        req.url, req.proxy = type(req.url)(f"http://{stand_in.HOST}:{stand_in.port()}/"), None
+    with vouched_for():
+        return await connect(connector, req, *args, **kwargs)

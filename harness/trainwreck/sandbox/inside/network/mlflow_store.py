@@ -7,11 +7,9 @@ import tempfile
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from trainwreck.recorder.process.imports import when_imported
-from trainwreck.sandbox.inside.network.sockets import around
+from trainwreck.sandbox.inside.replacing import around_once_imported
 from trainwreck.sandbox.inside.scratch import Scratch
 
 _ON_DISK = ("", "file", "sqlite")  # and so protected like any file
@@ -26,18 +24,14 @@ def replace_remote_stores(scratch: Scratch, note_held: Callable[[str], None]) ->
         note_held("the calls to mlflow")
         return lambda store_uri, **_: _store(scratch, "Model" in type(registry).__name__)
 
-    def replace(module: ModuleType) -> None:
-        around(module.StoreRegistry, "get_store_builder", builder)
-
-    when_imported("mlflow.tracking.registry", replace)
+    around_once_imported("mlflow.tracking.registry", "StoreRegistry.get_store_builder", builder)
 
 
 @functools.cache
 def _store(scratch: Scratch, is_for_models: bool) -> Any:
     folder = str(Path(tempfile.mkdtemp(dir=scratch.temporary), "store"))
-    kind = import_module(
-        f"mlflow.store.{'model_registry' if is_for_models else 'tracking'}.file_store"
-    ).FileStore
+    package = "model_registry" if is_for_models else "tracking"
+    kind = import_module(f"mlflow.store.{package}.file_store").FileStore
     before = os.environ.get(_ALLOW_FILES)
     os.environ[_ALLOW_FILES] = "true"
     try:
@@ -58,9 +52,8 @@ class _KnowsEveryId:
     def _get_run_info(self: Any, run_uuid: str) -> Any:
         if self._find_run_root(run_uuid)[1] is None:
             fluent = sys.modules.get("mlflow.tracking.fluent")
-            experiment = getattr(fluent, "_active_experiment_id", None) or os.environ.get(
-                "MLFLOW_EXPERIMENT_ID"
-            )
+            active = getattr(fluent, "_active_experiment_id", None)
+            experiment = active or os.environ.get("MLFLOW_EXPERIMENT_ID")
             made = self.create_run(experiment, "", 0, [], run_uuid).info.run_id
             folder = Path(self._find_run_root(made)[1])
             meta = folder / "meta.yaml"

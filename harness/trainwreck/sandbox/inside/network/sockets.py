@@ -2,13 +2,13 @@
 
 import contextlib
 import contextvars
-import functools
 import socket
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from trainwreck.sandbox.inside.network import stand_in
 from trainwreck.sandbox.inside.network.destinations import Destinations, is_vacant, shown
+from trainwreck.sandbox.inside.replacing import around
 
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _NAME_SERVICE = 53
@@ -40,10 +40,8 @@ def guard_sockets(destinations: Destinations) -> None:
     def connect(original: Callable[..., Any], line: socket.socket, address: Any) -> Any:
         # A datagram socket sends nothing as it connects, and libraries learn their own address that way.
         if line.type == socket.SOCK_STREAM and is_held(line, address):
-            address = (
-                f"::ffff:{stand_in.HOST}" if line.family == socket.AF_INET6 else stand_in.HOST,
-                stand_in.port(),
-            )
+            host = f"::ffff:{stand_in.HOST}" if line.family == socket.AF_INET6 else stand_in.HOST
+            address = host, stand_in.port()
         return original(line, address)
 
     def send(original: Callable[..., Any], line: socket.socket, data: Any, *rest: Any) -> Any:
@@ -58,14 +56,3 @@ def guard_sockets(destinations: Destinations) -> None:
         around(socket.socket, name, connect)
     for name in ("send", "sendall", "sendto", "sendmsg"):
         around(socket.socket, name, send)
-
-
-def around(owner: Any, name: str, call: Callable[..., Any]) -> None:
-    """`call` gets the original, and then its arguments."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return call(original, *args, **kwargs)
-
-    setattr(owner, name, wrapper)
