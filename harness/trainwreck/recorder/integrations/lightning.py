@@ -72,7 +72,8 @@ def tuning(recorder: Recorder, _: Arguments) -> Listening:
 def evaluated(recorder: Recorder, call: Arguments) -> Listening:
     results = yield
     loop, trainer = recorder.loop, call.args[0].trainer
-    if loop.busy or not isinstance(loop.driver, _Fit) or trainer.sanity_checking or trainer.optimizers[1:]:
+    is_fitting = not loop.busy and isinstance(loop.driver, _Fit)
+    if not is_fitting or trainer.sanity_checking or len(trainer.optimizers) > 1:
         return
     run = loop.current and loop.current.run
     if run and run.steps_taken and not run.writer.rank and len(results or ()) == 1:

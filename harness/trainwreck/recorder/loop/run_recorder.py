@@ -44,8 +44,9 @@ class RunRecorder:
     def adopt(self, trained_model: TrainedModel, runs: Any) -> None:
         self.run.adopt(trained_model, runs)
         self._observers.tell("begin")
-        for part, measure in () if self.run.steps_taken else self._at_start.items():
-            self.run.note(self.run.guard(part, measure, self.run))
+        if not self.run.steps_taken:
+            for part, measure in self._at_start.items():
+                self.run.note(self.run.guard(part, measure, self.run))
 
     def before_forward(self, step_state: StepState, call: ForwardCall) -> None:
         self.run.guard("batches", passes.note_last_batch, self.run, step_state, self._draws, call)

@@ -119,9 +119,8 @@ def _effect_of_the_text(box: Sandbox, inputs: Inputs, marked: NDArray[Any]) -> d
     box.eval()
     changed = pieces.replaced(inputs, ids, pieces.other_tokens(tokens, text))
     outputs: list[Any] = [next(iter(box.run(one).values()), None) for one in (inputs, changed)]
-    if len(np.unique(tokens[text])) < MIN_ROWS or any(
-        one is None or one.shape[:1] != ids.shape[:1] for one in outputs
-    ):
+    are_by_row = all(one is not None and one.shape[:1] == ids.shape[:1] for one in outputs)
+    if len(np.unique(tokens[text])) < MIN_ROWS or not are_by_row:
         return {}
     usual, other = (to_host(one).reshape(len(ids), -1) for one in outputs)
     # A row with no padding may still move.

@@ -23,7 +23,9 @@ def find_joins(fed: TokenTargets, tokenizer: Any, trainer_packs: bool) -> tuple[
     # EOS also ends each turn of a chat, so it takes more than that to show a join.
     if (draw and draw.indices and len(draw.indices) > len(fed.ids)) or _cut_from_a_stream(fed):
         return "tokens", after_eos
-    at_bos = [join for join in after_eos if fed.ids[join] == special.bos != special.eos]
+    if special.bos in (None, special.eos):
+        return "tokens", []
+    at_bos = [join for join in after_eos if fed.ids[join] == special.bos]
     return "tokens", [] if at_bos and template_repeats_bos(tokenizer) else at_bos
 
 

@@ -131,10 +131,9 @@ class _Samples:
             return None
         padded = run.guard("padding-probe", self._padding, call, scale) if scale else None
         padding, padding_of_output, alone = padded or (None, None, None)
+        is_measurable = scale and not any(map(_couples, layers))
         return SampleProbe(
-            neighbour=_size(usual[1] - other[1]) / scale
-            if scale and not any(map(_couples, layers))
-            else None,
+            neighbour=_size(usual[1] - other[1]) / scale if is_measurable else None,
             repeat=_size(usual[1] - again[1]) / (scale or math.inf),
             sequence_first=sequence_first[:NAMES_KEPT],
             padding=padding,

@@ -26,9 +26,8 @@ class TransformersSetup(SetupObserver):
         self, model: torch.nn.Module, step_state: StepState, optimizer: torch.optim.Optimizer
     ) -> dict[str, Any]:
         config = getattr(model, "config", None)
-        values = _values(self._arguments(), "", _ARGUMENT_CHOICES) | _values(
-            config, "config.", _MODEL_CHOICES
-        )
+        values = _values(self._arguments(), "", _ARGUMENT_CHOICES)
+        values |= _values(config, "config.", _MODEL_CHOICES)
         values |= _values(_adapter_config(model), "peft_config.", _ADAPTER_CHOICES)
         values |= _generation_settings(getattr(model, "generation_config", None))
         values["model.gradient_checkpointing"] = any(

@@ -116,6 +116,8 @@ def original_of(trainer: Any, variables: list[Any]) -> Any:
 
 
 def _could_become(dataset: Any, prepared: Any, packs: bool) -> bool:
-    if not packs or "seq_lengths" not in prepared.column_names:
-        return packs or len(dataset) >= len(prepared)
+    if not packs:
+        return len(dataset) >= len(prepared)
+    if "seq_lengths" not in prepared.column_names:
+        return True
     return len(dataset) == len(prepared.with_format("arrow")["seq_lengths"][:].combine_chunks().flatten())

@@ -61,7 +61,8 @@ class EpochsObserver(Observer):
         rows = draw.indices or []
         self._epoch = epoch if self._epoch is None else self._epoch
         if len(self._first) < COMPARED_ROWS and epoch == self._epoch:
-            return self._first.extend(rows)
+            self._first += rows
+            return None
         self._latest = [*self._latest, *rows][-len(self._first) :]
         if epoch != self._epoch or self._latest == self._first:
             self.run.note(Epochs(same_order=epoch == self._epoch))
