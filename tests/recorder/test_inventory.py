@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import inspect
 import pkgutil
 import re
@@ -16,6 +17,7 @@ import trainwreck.recorder
 from recorder import tiny
 from trainwreck.detectors.judge import STRICT, judge
 from trainwreck.recorder.integrations import inventory
+from trainwreck.recorder.integrations.pytorch import steps
 from trainwreck.recorder.process import active, attach, patching
 from trainwreck.run.recording import read_recording
 from watching import watching
@@ -24,6 +26,7 @@ PATCHES = [
     *inventory.PATCHES,
     inventory.PREPARATION,
     inventory.SCORING,
+    inventory.SLOW_ROW,
     *inventory.ADDITIONS,
     *inventory.MEASURING,
     *chain(*inventory.CHANGES.values()),
@@ -105,3 +108,27 @@ def test_a_rename_upstream_costs_a_warning_and_is_never_clean(change, tmp_path, 
     judgement = judge(*read_recording(tmp_path))
     assert judgement.verdict == "undecided"
     assert "save-mismatch" in judgement.not_checked.keys() - judgement.not_applicable
+
+
+@pytest.mark.parametrize("home", ["torch.nn.utils.clip_grad", "torch.nn.utils"])
+def test_a_function_is_shared_wherever_it_says_that_it_lives_and_a_scripts_own_stays(home):
+    def original(): ...
+
+    original.__module__ = home
+    changed_by_why = functools.wraps(original)(lambda: None)
+    patched = functools.wraps(changed_by_why)(lambda: None)
+    own = functools.wraps(original)(lambda: None)
+    for present, expected in ((original, patched), (own, own)):
+        package = SimpleNamespace(clip_grad=SimpleNamespace(clip_grad_norm_=patched), clip_grad_norm_=present)
+        steps.share_clip(package, "clip_grad_norm_")
+        assert package.clip_grad_norm_ is expected
+
+
+def test_a_listener_that_cannot_be_loaded_fails_no_class_statement():
+    class Base: ...
+
+    with pytest.raises(ImportError):
+        patching.wrap_in_every_subclass(Base, inventory.Patch("library", "Base.save", "gone:saved", "saves"))
+
+    class Own(Base):
+        def save(self): ...

@@ -4,6 +4,7 @@ import datasets
 import multiprocess
 import pytest
 from datasets import Dataset
+from transformers import ByT5Tokenizer
 
 from recorder import tiny
 from trainwreck.detectors import DETECTORS
@@ -122,7 +123,42 @@ def test_a_second_run_finds_the_same_or_says_that_it_cannot(
 def test_a_text_that_is_split_into_rows_is_not_taken_for_a_cut_one(books, tmp_path):
     run = script(books.select([0]), splits, batched=True, remove_columns=books.column_names)
     run()
-    assert verdict(record(run, tmp_path / "out", probes=False), CUT) == "not checked"
+    assert verdict(record(run, tmp_path / "out", probes=False), CUT) == "nothing"
+
+
+@pytest.mark.parametrize("template", [None, DROPS], ids=["base", "instruct"])
+@pytest.mark.parametrize(
+    "function",
+    [cuts_half, lambda row, tokenizer: {"prompt": f"Title: {row['title']}"}],
+    ids=["summary", "prompt"],
+)
+def test_a_map_that_makes_no_chats_leaves_no_doubt_about_the_template(function, template, books, tmp_path):
+    run = script(books, function, template)
+    run()
+    assert verdict(record(run, tmp_path / "out", probes=False), DROPPED) == "nothing"
+
+
+@pytest.mark.parametrize(
+    ("slow", "paired", "workers"), [(False, True, None), (True, False, 2), (True, True, None)]
+)
+@pytest.mark.parametrize(("limit", "expected"), [(16, "found"), (1000, "nothing")])
+def test_slow_tokenizers_and_pairs_are_counted(slow, paired, workers, limit, expected, books, tmp_path):
+    tokenizer = ByT5Tokenizer(extra_ids=0) if slow else tiny.tokenizer()
+    columns = ["title", "text"] if paired else ["text"]
+
+    def encode(batch, **options):
+        return tokenizer(*(batch[name] for name in columns), **options)
+
+    def train():
+        options = {"truncation": True, "max_length": limit}
+        books.map(encode, batched=True, num_proc=workers, fn_kwargs=options)
+        tiny.loop(tiny.causal(), tiny.loader(tiny.texts(8)))
+
+    run = record(train, tmp_path / "out", probes=False)
+    counts = next(one.details for one in run.events_of(Data) if one.name == "tokenizer")
+    whole = encode(books[:], add_special_tokens=False)["input_ids"]
+    assert counts["tokens_kept"] + counts["tokens_cut"] == sum(map(len, whole))
+    assert verdict(run, CUT) == expected
 
 
 def test_a_rendered_chat_that_is_cut_is_explained(chats, tmp_path):

@@ -51,7 +51,7 @@ def mapped(recorder: Recorder, call: Arguments, name: str = "map") -> Listening:
         }
     if name == "map" and not running.was_heard:
         rows = _first_rows(given), _first_rows(result)
-        details |= recorder.aside("dropped-text", read_back, recorder, *rows, len(given) == len(result)) or {}
+        details |= recorder.aside("dropped-text", read_back, recorder, *rows, len(result) / len(given)) or {}
     stage = stages.stage_here(name, len(given), **details)
     recorder.runs.note_a_stage(replace(stage, rows_out=len(result)))
 

@@ -66,14 +66,14 @@ PATCHES = [
           place="scheduler"),
     Patch(_SCHEDULER, "LRScheduler.step", "pytorch.steps:scheduler_stepped", "schedule"),
     Patch("torch.serialization", "load", "pytorch.state_dicts:file_loaded", "checkpoints"),
-    Patch("torch", "load", "pytorch.steps:share", "checkpoints", takes_the_owner=True),
+    Patch("torch", "load", "pytorch.steps:share_load", "checkpoints", takes_the_owner=True),
     Patch(_MODULE, "Module.state_dict", "pytorch.state_dicts:taken", "loads"),
     Patch(_MODULE, "Module.load_state_dict", "pytorch.state_dicts:loaded", "loads", ("state_dict", "assign"),
           place="load"),
     Patch(_OPTIMIZER, "Optimizer.zero_grad", "pytorch.steps:zeroed", "calls"),
     Patch(_MODULE, "Module.zero_grad", "pytorch.steps:zeroed", "calls"),
     Patch("torch.nn.utils.clip_grad", "clip_grad_norm_", "pytorch.steps:clipped", "clipping", ("max_norm",)),
-    Patch("torch.nn.utils", "clip_grad_norm_", "pytorch.steps:share", "clipping", takes_the_owner=True),
+    Patch("torch.nn.utils", "clip_grad_norm_", "pytorch.steps:share_clip", "clipping", takes_the_owner=True),
     Patch("accelerate.accelerator", "Accelerator.clip_grad_norm_", "pytorch.steps:clipped", "clipping", ("max_norm",)),
     Patch("torch.utils.data.sampler", "BatchSampler.__init__", _ONLY_THE_PLACE, "places", place="loader"),
     Patch("warnings", "warn", "library_warnings:hear_warnings", "warnings", takes_the_owner=True),
@@ -146,6 +146,9 @@ PREPARATION = Patch("trl.trainer.sft_trainer", "SFTTrainer._prepare_dataset", "t
                     ("dataset",))
 SCORING = Patch("trl.trainer.grpo_trainer", "GRPOTrainer._generate_and_score_completions", "trl.rewards:scored",
                 "rewards")
+# On the class that defines it, which releases keep in different modules, once a slow tokenizer truncates.
+SLOW_ROW = Patch("transformers", "PreTrainedTokenizer.prepare_for_model", "transformers.dropped_text:prepared",
+                 "dropped-text", ("ids", "pair_ids", "add_special_tokens", "truncation", "max_length"))
 
 # Only from the forward call to the backward pass of a sampled step. The graph keeps no trace of a constant's value.
 ADDITIONS = [Patch("torch", f"Tensor.{name}", "trainwreck.recorder.records.graph.constants:Additions", "loss-terms",
@@ -246,7 +249,7 @@ ATTRIBUTES = {
         _attn_implementation is_encoder_decoder model_type text_config vocab_size
     """,
     "transformers:PreTrainedTokenizerFast": "add_bos_token added_tokens_decoder backend_tokenizer get_vocab",
-    "transformers:PreTrainedTokenizerBase": "all_special_ids chat_template eos_token tokenize",
+    "transformers:PreTrainedTokenizerBase": "all_special_ids chat_template eos_token is_fast tokenize",
     "transformers:BatchEncoding": "encodings",
     "transformers:BertConfig": "id2label is_decoder tie_word_embeddings",
     "transformers:WhisperConfig": "decoder_start_token_id",

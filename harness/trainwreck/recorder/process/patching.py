@@ -65,12 +65,14 @@ def apply(module: ModuleType, patch: Patch) -> None:
 
 def wrap_in_every_subclass(base: Any, *patches: Patch) -> None:
     """Those that are defined later too. A listener hears an override that calls its base twice."""
+    listeners = {patch: resolve(patch.listener) for patch in patches}  # now: nothing guards a class statement
 
     def follow(kind: Any) -> None:
-        for patch in patches:
-            if inspect.isfunction(vars(kind).get(name := patch.target.rpartition(".")[2])):
+        for patch, listener in listeners.items():
+            name = patch.target.rpartition(".")[2]
+            if inspect.isfunction(vars(kind).get(name)):
                 with contextlib.suppress(TypeError):  # someone else's method of the same name
-                    wrap(kind, name, resolve(patch.listener), patch)
+                    wrap(kind, name, listener, patch)
 
     def subclassed(kind: Any, /, **options: Any) -> None:
         super(base, kind).__init_subclass__(**options)
@@ -83,7 +85,7 @@ def wrap_in_every_subclass(base: Any, *patches: Patch) -> None:
     base.__init_subclass__ = classmethod(subclassed)
 
 
-def wrap(owner: Any, name: str, listener: Callable[..., Listening], patch: Patch) -> None:
+def wrap(owner: Any, name: str, listener: Callable[..., Listening | None], patch: Patch) -> None:
     stored = inspect.getattr_static(owner, name)
     bound = isinstance(stored, staticmethod | classmethod)
     original = stored.__func__ if bound else stored

@@ -36,7 +36,8 @@ WARNING_SHARE, NOTE_SHARE = 0.2, 0.02
 def check(run: RunView) -> Fault | None:
     if fault := next(filter(None, map(_dropped_by_the_template, run.events_of(Data))), None):
         return fault
-    unseen = [one for one in unheard_maps(run) if one.details["share_explained"] <= MOST_CHATS]
+    of_chats = [one for one in unheard_maps(run) if one.details.get("may_be_chats", True)]
+    unseen = [one for one in of_chats if one.details["share_explained"] <= MOST_CHATS]
     if not unseen or not run.events_of(DatasetCounts):
         return _cut_at_the_limit(run)
     with suppress(NotApplicable):

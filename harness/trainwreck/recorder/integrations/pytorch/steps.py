@@ -1,7 +1,7 @@
 """Hears backward passes, optimizer steps, schedulers and the GradScaler."""
 
 import functools
-import sys
+import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -174,9 +174,19 @@ def _after_step(recorder: Recorder, optimizer: torch.optim.Optimizer) -> None:
             loop.after_update()
 
 
-def share(package: Any, name: str) -> None:
-    """Gives a package the patched function of its module: pickle wants one object under both names."""
-    setattr(package, name, getattr(sys.modules[getattr(package, name).__module__], name))
+def share_load(package: Any, name: str) -> None:
+    _share(torch.serialization.load, package, name)
+
+
+def share_clip(package: Any, name: str) -> None:
+    _share(package.clip_grad.clip_grad_norm_, package, name)
+
+
+def _share(patched: Any, package: Any, name: str) -> None:
+    """Pickle wants one object under both names. A replacement that the script has made already stays."""
+    present = getattr(package, name)
+    if inspect.unwrap(patched, stop=lambda inner: inner is present) is present:
+        setattr(package, name, patched)
 
 
 def clipped(recorder: Recorder, call: Arguments) -> Listening:

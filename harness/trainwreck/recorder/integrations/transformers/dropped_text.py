@@ -1,16 +1,18 @@
 """Counts the text that a tokenizer's truncation, or its chat template, leaves out."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from trainwreck.recorder.integrations import stages
-from trainwreck.recorder.process.patching import Arguments, Listening
+from trainwreck.recorder.integrations.inventory import SLOW_ROW
+from trainwreck.recorder.process.patching import Arguments, Listening, wrap
 from trainwreck.recorder.process.recorder import Recorder
 from trainwreck.run.records.data import Data
 
-MOST_ROWS, MOST_CHATS = 2048, 256  # for each line of the user's code, in each process
+MOST_ROWS, MOST_PAIRS, MOST_CHATS = 2048, 64, 256  # for each line of the user's code, in each process
 _WORD = re.compile(r"\w+")
 
 
@@ -18,15 +20,60 @@ def tokenized(recorder: Recorder, call: Arguments) -> Listening:
     truncates = call.kwargs.get("truncation") and not call.kwargs.get("return_overflowing_tokens")
     if not truncates or not stages.has_room(recorder, "tokenizer", MOST_ROWS):
         return
-    rows = getattr((yield), "encodings", None) or []  # only a fast tokenizer keeps what it cuts off
-    # Of a pair of texts, the pieces come in every combination.
-    if rows := [row for row in rows[:MOST_ROWS] if row.n_sequences == 1]:
+    if not getattr(call.args[0], "is_fast", False):  # only a fast one keeps what it cuts off
+        _hear_each_row_of(type(call.args[0]))
+        return
+    rows = getattr((yield), "encodings", None) or []
+    if rows and rows[0].n_sequences == 1:
+        rows = rows[:MOST_ROWS]
         cut = [sum(map(_own_tokens, row.overflowing)) for row in rows]
-        stages.add(recorder, truncation(sum(map(_own_tokens, rows)), cut))
+    elif rows and stages.has_room(recorder, "tokenizer", MOST_PAIRS):
+        rows = rows[:MOST_PAIRS]
+        cut = list(map(_cut_from_a_pair, rows))
+    else:
+        return
+    stages.add(recorder, truncation(sum(map(_own_tokens, rows)), cut))
 
 
 def _own_tokens(encoding: Any) -> int:
     return encoding.special_tokens_mask.count(0)
+
+
+def _cut_from_a_pair(row: Any) -> int:
+    """The pieces of its two texts come in every combination, so each token is known by its place."""
+    cut: set[Any] = set()
+    for piece in row.overflowing:
+        cut |= _placed_tokens(piece)
+    return len(cut - _placed_tokens(row))
+
+
+def _placed_tokens(encoding: Any) -> set[Any]:
+    tokens = zip(encoding.sequence_ids, encoding.word_ids, encoding.offsets, encoding.ids, strict=True)
+    return {token for token, special in zip(tokens, encoding.special_tokens_mask, strict=True) if not special}
+
+
+def _hear_each_row_of(kind: type) -> None:
+    """The library's own class is patched: `datasets` hashes a script's by its methods."""
+    if owners := [base for base in kind.__mro__ if "prepare_for_model" in vars(base)]:
+        _patch_once(owners[-1])
+
+
+@functools.cache
+def _patch_once(owner: type) -> None:
+    wrap(owner, "prepare_for_model", prepared, SLOW_ROW)
+
+
+def prepared(recorder: Recorder, call: Arguments) -> None:
+    """A slow tokenizer is about to truncate one row."""
+    tokenizer, limit, pair = call.args[0], call["max_length"], call["pair_ids"]
+    truncates = limit and call["truncation"] not in (None, False, "do_not_truncate")
+    if not truncates or call.kwargs.get("return_overflowing_tokens"):
+        return
+    if stages.has_room(recorder, "tokenizer", MOST_ROWS):
+        special = tokenizer.num_special_tokens_to_add(pair is not None) if call["add_special_tokens"] else 0
+        given = len(call["ids"]) + len(pair or ())
+        kept = min(given, max(limit - special, 0))
+        stages.add(recorder, truncation(kept, [given - kept]))
 
 
 def truncation(kept: int, cut: list[int]) -> Data:

@@ -35,9 +35,13 @@ def vocab_size(model: Any) -> int | None:
 
 def tokenizer_for(runs: Any, size: int | None) -> Any:
     """The tokenizer that fills the model's vocabulary best, and the newest of equals."""
-    candidates = list(_recent.get(runs, ())) or _already_alive()
-    fitting = [tokenizer for tokenizer in reversed(candidates) if not size or len(tokenizer) <= size]
+    fitting = [one for one in reversed(known_tokenizers(runs)) if not size or len(one) <= size]
     return max(fitting, key=len if size else lambda _: 0, default=None)
+
+
+def known_tokenizers(runs: Any) -> list[Any]:
+    """The newest comes last."""
+    return list(_recent.get(runs, ())) or _already_alive()
 
 
 def _already_alive() -> list[Any]:

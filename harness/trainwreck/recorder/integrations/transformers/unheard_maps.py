@@ -11,13 +11,15 @@ from typing import Any, TypeAlias
 
 from trainwreck.recorder.integrations.transformers import dropped_text
 from trainwreck.recorder.integrations.transformers.dropped_text import last_answer, words_of
-from trainwreck.recorder.integrations.transformers.tokenizers import tokenizer_for
+from trainwreck.recorder.integrations.transformers.tokenizers import known_tokenizers
 from trainwreck.recorder.probes.stock import is_a_librarys
 from trainwreck.recorder.process.recorder import Recorder
 
 Row: TypeAlias = dict[str, Any]
 SHORTEST_TEXT = 5  # words. A column with fewer may be an id or a category, which no one means to keep
 AT_THE_LIMIT = 0.8  # of the longest row's tokens, since rows differ in how many of theirs are special
+MARKED_SHARE = 0.25  # of the rows. A word such as "assistant" is now and then in any text
+_UNEXPLAINED = {"share_explained": 0.0, "share_kept": 0.0}
 
 
 class _MappedRow:
@@ -33,38 +35,63 @@ class _MappedRow:
         self.tokens = [ids for ids in columns if not old.issuperset(ids)]
 
 
-def read_back(recorder: Recorder, before: list[Row], after: list[Row], in_step: bool) -> dict[str, float]:
-    """Notes the stages that the rows show, and gives the map's details. `in_step`: each row became one row.
+def read_back(recorder: Recorder, before: list[Row], after: list[Row], growth: float) -> dict[str, float]:
+    """Notes the stages that the rows show, and gives the map's details. It made `growth` rows of each one.
 
     `share_explained` is of the rows: those that lost nothing, or what truncation or the template leaves out.
     `share_kept` is of their text: at least so much reached the tokens.
+    `may_be_chats` is false where no chat template can have made them.
     """
     rows = [_MappedRow(*pair) for pair in zip(before, after, strict=False)]
     rows = [row for row in rows if row.sources and (row.texts or row.tokens)]
-    if before and after and not rows:
-        return {"share_explained": 1.0}
+    if not rows:
+        return {"share_explained": 1.0} if before and after else _UNEXPLAINED
+    known = [recorder.runs.tokenizer] if recorder.runs.tokenizer else known_tokenizers(recorder.runs)
+    tokenizer = _copy_of(known[-1]) if known else None
     tokenized = [row for row in rows if row.tokens]
-    tokenizer: Any = _tokenizer(recorder) if rows and in_step else None
-    if not rows or not in_step or (tokenized and tokenizer is None):
-        return {"share_explained": 0.0} | ({"share_kept": 0.0} if tokenized or not rows else {})
-    size = len(tokenizer or ())
-    for row in tokenized:
-        row.tokens = [[one for one in ids if one < size] for ids in row.tokens]
-        row.texts += map(tokenizer.decode, row.tokens)
-    explained = {*filter(_is_whole, rows), *_templated(recorder, rows, tokenizer)}
-    if not tokenized:
-        return {"share_explained": len(explained) / len(rows)}
-    fed = {row: tokenizer.decode(row.tokens[0], skip_special_tokens=True) for row in tokenized}
-    explained.update(_truncated(recorder, fed, tokenizer))
-    kept = sum(map(len, fed.values())) / sum(len(text) for row in fed for text in row.sources)
-    return {"share_explained": len(explained) / len(rows), "share_kept": kept}
+    if tokenized and tokenizer is None:
+        return _UNEXPLAINED
+    fed = _decode(tokenized, tokenizer) if tokenized else {}
+    explained = set()
+    if growth == 1:  # or else a row is not made of the one that it is compared with
+        explained = {*filter(_is_whole, rows), *_templated(recorder, rows, tokenizer)}
+        explained.update(_truncated(recorder, fed, tokenizer) if fed else ())
+    may_be_chats = _may_be_chats(rows, known, tokenizer)
+    details = {"share_explained": len(explained) / len(rows), "may_be_chats": may_be_chats}
+    if fed:
+        given = sum(len(text) for row in fed for text in row.sources)
+        details["share_kept"] = growth * sum(map(len, fed.values())) / given
+    return details
 
 
-def _tokenizer(recorder: Recorder) -> Any:
-    """A copy, since a tokenizer's attributes are in the fingerprint of the next map. A wrong one explains nothing."""
-    tokenizer = recorder.runs.tokenizer or tokenizer_for(recorder.runs, None)
+def _copy_of(tokenizer: Any) -> Any:
+    """Since a tokenizer's attributes are in the fingerprint of the next map. A wrong one explains nothing."""
     is_usual = is_a_librarys(type(tokenizer)) and "mistral_common" not in type(tokenizer).__module__
     return copy.copy(tokenizer) if is_usual else None  # that one does not list its special tokens
+
+
+def _decode(rows: list[_MappedRow], tokenizer: Any) -> dict[_MappedRow, str]:
+    """Adds to each row's texts what its tokens spell. Returns that of the first column, without special tokens."""
+    size = len(tokenizer)
+    for row in rows:
+        row.tokens = [[one for one in ids if one < size] for ids in row.tokens]
+        row.texts += map(tokenizer.decode, row.tokens)
+    return {row: tokenizer.decode(row.tokens[0], skip_special_tokens=True) for row in rows}
+
+
+def _may_be_chats(rows: list[_MappedRow], known: list[Any], tokenizer: Any) -> bool:
+    """Whether the map was given chats, or gave texts with a word that the template puts between two turns."""
+    if any(last_answer(value) for row in rows for value in row.given.values()):
+        return True
+    if not any(getattr(one, "chat_template", None) for one in known):
+        return False
+    if tokenizer is None or len(known) > 1:
+        return True
+    chat = [{"role": "user", "content": "Question?"}, {"role": "assistant", "content": "Reply."}]
+    (rendered,) = _rendered(tokenizer, chat, {})
+    markers = set(words_of(rendered.partition("Question?")[2].partition("Reply.")[0]))
+    marked = [row for row in rows if markers.intersection(words_of(" ".join(row.texts)))]
+    return not markers or len(marked) >= MARKED_SHARE * len(rows)
 
 
 def _is_whole(row: _MappedRow) -> bool:
