@@ -43,7 +43,7 @@ class WeightsAtBackward:
     def _sampled(self) -> list[Fetched]:
         weights, sample = dict(self._trained_model.trainable()), weight_sample(self._trained_model)
         return ([sample] if sample else []) + [
-            fetch(values_at(weights[name].detach(), position), is_ours=True)
+            fetch(values_at(weights[name].detach(), position.to(weights[name].device)), is_ours=True)
             for name, position in self._steepest.items()
             if name in weights
         ]
