@@ -65,3 +65,10 @@ def test_on_the_cpu_an_arm_sees_none(bench):
     bench.add("made", NOTES_WHAT_IT_SEES)
     assert bench.run(CUDA_VISIBLE_DEVICES="0").returncode == 0
     assert seen(bench) == {"broken-0": "", "fixed-0": ""}
+
+
+def test_jobs_are_forked_from_a_process_without_torch(bench):
+    """Even `torch.cuda.is_available()`, which libraries call as they are imported, leaves a fork without CUDA."""
+    bench.add("made", prepare="assert 'torch' not in sys.modules")
+    ended = bench.run("--device", "cuda")
+    assert ended.returncode == 0, ended.stdout

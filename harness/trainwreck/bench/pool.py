@@ -27,7 +27,8 @@ def run_all(
     jobs: Mapping[Job, Sequence[Job]], slots: int, imports: Sequence[str], gpus: Sequence[str]
 ) -> Iterator[str | int | None]:
     """See `suite.run_jobs`, which has the server run this."""
-    _import(imports)
+    if imports:  # there are none for a GPU, and the recorder's parts would bring torch
+        _import(imports)
     total, done, users = len(jobs) + sum(map(len, jobs.values())), 0, Counter[str]()
 
     def steps(job: Job) -> Steps:
