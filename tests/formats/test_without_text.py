@@ -32,3 +32,10 @@ def test_the_findings_are_the_same_without_text(faults, released_cases, monkeypa
     for folder in (*samples, *faults, *released_cases):
         for labelled in read_runs(folder):
             assert outcome(without_text(labelled).run) == outcome(labelled.run), folder.name
+
+
+def test_an_evaluations_empty_batch_keeps_its_rows_and_its_length():
+    run = without_text(read_runs(HERE / "recording-3")[0]).run
+    (finding,) = (one for one in judge(run).findings if one.detector == "no-supervised-tokens")
+    assert finding.evidence["rows"] == [0, 1]
+    assert finding.fix.startswith("Its 9 labels are all -100.")

@@ -129,10 +129,10 @@ class Batch(Event):
 
     phase: Literal["train", "eval", "generate"]
     number: int = 0  # among the backward passes of its step, or the calls on its data set in one evaluation
-    shape: list[int]
+    shape: Public[list[int]]
     digest: int | None = None  # a checksum of the inputs, and in an evaluation of the labels too
     source: int = NO_LOADER  # numbers the data sets
-    rows: list[int] | None = None  # the DataLoader's indices
+    rows: Public[list[int] | None] = None  # the DataLoader's indices
     # Of the model, as in `recorder.process.libraries.Traits`.
     traits: Public[list[str]] = field(default_factory=list)
     tokens: Private[Tokens | None] = None

@@ -67,8 +67,7 @@ def _in_an_evaluation(run: RunView) -> Fault | None:
         f"A batch of the evaluation has no supervised token{': ' + listed('row', rows) if rows else ''}.",
         "Its loss is 0/0, so the evaluation's loss is NaN, and is never the best.",
     )
-    labels = f"{empty[0].shape[-1]:,} labels" if empty[0].shape else "labels"  # --no-text hides the shape
-    fix = f"Its {labels} are all -100. Raise the length limit, or drop such rows."
+    fix = f"Its {empty[0].shape[-1]:,} labels are all -100. Raise the length limit, or drop such rows."
     return Fault(
         "warning", message, fix, empty[0].step, {"rows": rows, "reason": "evaluation"}, at="evaluation"
     )
