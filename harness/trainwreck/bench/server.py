@@ -77,9 +77,8 @@ def in_turn(waiting: list[Turn], slots: int) -> Steps:
     running: list[Turn] = []
     while waiting or running:
         while waiting:
-            turn = min(
-                waiting, key=lambda one: one.slots
-            )  # so that slots stand empty for wide ones only once
+            # Wide turns go last, so that slots stand empty for them only once.
+            turn = min(waiting, key=lambda one: one.slots)
             if running and sum(other.slots for other in running) + turn.slots > slots:
                 break
             waiting.remove(turn)

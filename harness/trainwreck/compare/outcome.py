@@ -35,12 +35,13 @@ def held_out(old: Run, new: Run) -> HeldOut | None:
     """Of each run's last evaluation. None unless both have one."""
     (old_step, before), (new_step, after) = _last_losses(old), _last_losses(new)
     if before and after:
-        shared = sorted(before.keys() & after.keys())
-        was, now = (
-            sum(own[batch] for batch in shared or own) / len(shared or own) for own in (before, after)
-        )
-        verdict = _verdict(was, now, [after[one] - before[one] for one in shared]) if shared else "other-rows"
-        return HeldOut(verdict, was, now, (old_step, new_step), len(shared))
+        steps, shared = (old_step, new_step), sorted(before.keys() & after.keys())
+        if not shared:
+            was, now = (sum(losses.values()) / len(losses) for losses in (before, after))
+            return HeldOut("other-rows", was, now, steps, 0)
+        was, now = (sum(losses[batch] for batch in shared) / len(shared) for losses in (before, after))
+        changes = [after[batch] - before[batch] for batch in shared]
+        return HeldOut(_verdict(was, now, changes), was, now, steps, len(shared))
     curves = old.curve("eval_loss"), new.curve("eval_loss")
     if not all(curves):
         return None

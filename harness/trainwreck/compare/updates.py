@@ -42,9 +42,8 @@ def _checksum(step: Step) -> Difference | None:
 
 def _clipping(step: Step) -> Difference | None:
     before, after = (float(np.linalg.norm(values)) for values in applied_gradients(step))
-    if not math.isfinite(before + after) or gaps(before, after) <= step.noise.allowed(
-        "direction", "gradient"
-    ):
+    allowed = step.noise.allowed("direction", "gradient")
+    if not math.isfinite(before + after) or gaps(before, after) <= allowed:
         return None
     factor = ratio(before, after)
     got = f"the new run's is {times(factor)}" if factor else f"the {'old' if after else 'new'} run's is gone"

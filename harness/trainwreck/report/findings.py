@@ -13,11 +13,8 @@ if TYPE_CHECKING:
 def finding_text(finding: "Finding", command: str | None = None, style: Style = PLAIN, run: str = "") -> str:
     """`run` names the finding's run, where there are several."""
     scope = ", ".join(filter(None, [finding_scope(finding), run]))
-    severity, detector = (
-        style.paint(finding.severity, finding.severity),
-        style.paint(finding.detector, "bold"),
-    )
-    lines = [f"{severity}  {detector}  ({scope})"]
+    severity = style.paint(finding.severity, finding.severity)
+    lines = [f"{severity}  {style.paint(finding.detector, 'bold')}  ({scope})"]
     body = [*finding.message.split("\n"), *finding_pointers(finding)]
     if finding.fix:
         body += f"Fix: {finding.fix}".split("\n")

@@ -114,9 +114,9 @@ def _cell(case: CaseResult, tool: str) -> str:
     if not case.bites:
         return marked("!", False) if score.false_alarms else "quiet"
     mark = " !" if score.false_alarms else ""
-    return (
-        marked(("cause" if score.cause_named else "caught") + mark, True) if score.caught else f"miss{mark}"
-    )
+    if not score.caught:
+        return f"miss{mark}"
+    return marked(f"cause{mark}" if score.cause_named else f"caught{mark}", True)
 
 
 def _time(scores: Sequence[ToolScore]) -> str:

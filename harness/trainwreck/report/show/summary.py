@@ -132,11 +132,13 @@ def _data(settings: dict[str, Any], tables: Database) -> Iterator[str]:
         yield f"{counted(unlabelled, 'sample')} without any label."
     # By rows where they are known, since every epoch repeats every target.
     unit, noun = ("DISTINCT row", "rows") if distinct else ("*", "samples")
-    counting = f"count({unit}) {train} AND target IS NOT NULL"
-    commonest = (
-        f"SELECT target, (SELECT {counting}), {counting} GROUP BY 1 HAVING count({unit}) ORDER BY 3 DESC"
-    )
-    for target, among, times in tables.query(commonest, limit=1).rows if targets else ():
+    with_a_target = f"{train} AND target IS NOT NULL"
+    among = tables.query(f"SELECT count({unit}) {with_a_target}").rows[0][0] if targets else 0
+    if among:
+        commonest = (
+            f"SELECT target, count({unit}) AS times {with_a_target} GROUP BY target ORDER BY times DESC"
+        )
+        ((target, times),) = tables.query(commonest, limit=1).rows
         repeated = f"The commonest target is in {times:,} of {among:,} {noun}: {cell(target, 160)}"
         yield repeated if times > 1 else f"No target is in two of the {among:,} {noun} whose text was kept."
 

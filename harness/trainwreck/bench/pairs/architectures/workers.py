@@ -72,10 +72,10 @@ class Architecture:
                 worker = Forked([lambda: self._work(file)], Path(scratch), log, self.request.time_limit)
                 yield from self._watch(worker, file)
             if left := self._left(file):
-                deaths[head := left[0][0]] += 1
-                lost = (
-                    [test for test in left if test[0] == head] if deaths[head] >= _MOST_DEATHS else left[:1]
-                )
+                head, _ = left[0]
+                deaths[head] += 1
+                of_the_head = [test for test in left if test[0] == head]
+                lost = of_the_head if deaths[head] >= _MOST_DEATHS else left[:1]
                 how = f"the process {worker.error or 'ended with exit status 0'}"
                 # These stay out of the file, and so get another try on --resume.
                 self.found |= {
@@ -93,9 +93,8 @@ class Architecture:
         atexit._clear()  # the server's would delete the other workers' folders
         for found in results_of(self.target, self._left(file)):
             with file.open("a", encoding="utf-8") as kept:
-                kept.write(
-                    "\n" + found.model_dump_json(exclude_none=True)
-                )  # after a line that a kill cut short
+                # The line break comes first, to end a line that a kill cut short.
+                kept.write("\n" + found.model_dump_json(exclude_none=True))
 
     def _watch(self, worker: Forked, file: Path) -> Steps:
         size, limit = file.stat().st_size, self.request.memory_limit

@@ -79,7 +79,6 @@ def _fault(run: RunView, event: Labels, reason: str) -> Fault:
         message += f"\nWith {_SMOOTHING}, Trainer computes the loss itself, and shifts only for classes that it knows."
         fix = f"Set {_SMOOTHING}=0, and smooth in a compute_loss_func that shifts the labels."
         setting = _SMOOTHING
-    evidence = {"reason": reason} | {
-        name: getattr(event, name) for name in ("compared", "same", "next", "later")
-    }
+    counts = {name: getattr(event, name) for name in ("compared", "same", "next", "later")}
+    evidence = {"reason": reason, **counts}
     return Fault("error", message, fix, event.step, evidence, rank=event.rank, setting=setting)
