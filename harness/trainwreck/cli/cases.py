@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trainwreck.cli.output import print_json, print_text
+from trainwreck.cli.output import Json, print_json, print_text
 from trainwreck.cli.running import (
     DEFAULT_TIME_LIMIT,
     CasesFolder,
@@ -31,7 +31,7 @@ DEFAULT_OUT = Path("out") / "cases"
 
 
 def list_cases(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+    as_json: Json = False,
     controls: Annotated[bool, typer.Option("--controls", help="List the healthy controls instead.")] = False,
     cases_dir: CasesFolder = None,
 ) -> None:

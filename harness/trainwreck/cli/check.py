@@ -15,7 +15,7 @@ from trainwreck.analysis.defaults import (
     LONGEST_TIMEOUT_SECONDS,
     read_defaults,
 )
-from trainwreck.cli.output import print_aside, print_json, print_text
+from trainwreck.cli.output import Ignore, Json, print_aside, print_json, print_text
 from trainwreck.cli.watch import Command, as_typed, to_run
 from trainwreck.errors import InputError
 
@@ -25,10 +25,6 @@ class Protection(StrEnum):
     REDIRECT = "redirect"
 
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
-Ignore = Annotated[
-    list[str] | None, typer.Option(metavar="DETECTOR", help="Leave a detector out. Can be repeated.")
-]
 ProtectBy = Annotated[
     Protection | None,
     typer.Option(help="How to keep your files as they are. By default, the best that works."),
@@ -58,7 +54,7 @@ def check(
         int | None,
         typer.Option(min=1, metavar="N", help="Stop after this many steps.", show_default=str(DEFAULT_STEPS)),
     ] = None,
-    as_json: AsJson = False,
+    as_json: Json = False,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Keep the recording, for `inspect`.")] = None,
     ignore: Ignore = None,
     timeout: Annotated[

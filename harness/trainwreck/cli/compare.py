@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from trainwreck.cli.compare_runs import compare_two_runs, put_markdown
-from trainwreck.cli.output import AllJobs, print_text
+from trainwreck.cli.output import AllJobs, Json, print_text
 from trainwreck.cli.running import rewrite_reports
 from trainwreck.errors import InputError
 
@@ -37,7 +37,7 @@ def compare(
         ),
     ],
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The same, of the bad or later run.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+    as_json: Json = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write an offline page with both runs' curves.")
     ] = None,

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from trainwreck.cli import output
-from trainwreck.cli.output import AllJobs, Json, RunNumber, Text, print_aside, print_json, print_text
+from trainwreck.cli.output import AllJobs, Ignore, Json, RunNumber, Text, print_aside, print_json, print_text
 from trainwreck.errors import InputError
 
 
@@ -30,9 +30,7 @@ def diagnose(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write an offline page with the curves.")
     ] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="DETECTOR", help="Leave a detector out. Can be repeated.")
-    ] = None,
+    ignore: Ignore = None,
     run: RunNumber = None,
     all_jobs: AllJobs = False,
     loss: Annotated[

@@ -15,6 +15,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else
 Text = Annotated[
     bool | None, typer.Option(help="With --no-text it is safe to post: no training text, code or paths.")
 ]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="DETECTOR", help="Leave a detector out. Can be repeated.")
+]
 RunNumber = Annotated[
     int | None, typer.Option("--run", min=0, metavar="N", help="Only this run, counted from 0 in its folder.")
 ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trainwreck.cli.output import print_json, print_text
+from trainwreck.cli.output import Json, print_json, print_text
 from trainwreck.cli.running import DEFAULT_TIME_LIMIT, Out, default_jobs, exit_on_signals, tell
 from trainwreck.errors import InputError
 
@@ -54,7 +54,7 @@ def pairs(
         typer.Option(metavar="FILE", help="An earlier pairs.json. Fail only on what is new since."),
     ] = None,
     out: Out = DEFAULT_OUT,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+    as_json: Json = False,
     jobs: Annotated[
         int | None,
         typer.Option(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from trainwreck.bench.tasks.spec import TESTS, TIME_LIMIT
-from trainwreck.cli.output import print_json, print_text
+from trainwreck.cli.output import Json, print_json, print_text
 from trainwreck.cli.running import CasesFolder, Jobs, default_jobs, tell
 from trainwreck.errors import InputError, refuse_windows
 
@@ -49,7 +49,7 @@ def export(
 def grade(
     task: Annotated[Path, typer.Argument(help="A task's folder, from `trainwreck export`.")],
     project: Annotated[Path, typer.Argument(help="The solver's copy of the task's environment/project.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+    as_json: Json = False,
     time_limit: Annotated[
         float, typer.Option(metavar="SECONDS", min=1, max=86_400, help="For the solver's training.")
     ] = TIME_LIMIT,

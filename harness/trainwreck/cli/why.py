@@ -9,8 +9,8 @@ import typer
 
 from trainwreck.analysis.defaults import DEFAULT_TIMEOUT_SECONDS, LONGEST_TIMEOUT_SECONDS, read_defaults
 from trainwreck.analysis.next_step import DEFAULT_STEPS
-from trainwreck.cli.check import AllowHost, AsJson, Ignore, ProtectBy
-from trainwreck.cli.output import print_aside, print_json, print_text
+from trainwreck.cli.check import AllowHost, ProtectBy
+from trainwreck.cli.output import Ignore, Json, print_aside, print_json, print_text
 from trainwreck.cli.watch import Command, to_run
 
 
@@ -20,7 +20,7 @@ def why(
     steps: Annotated[
         int, typer.Option(min=1, metavar="N", help="Stop each run after this many steps.")
     ] = DEFAULT_STEPS,
-    as_json: AsJson = False,
+    as_json: Json = False,
     timeout: Annotated[
         int,
         typer.Option(
