@@ -120,6 +120,27 @@ def test_a_second_run_finds_the_same_or_says_that_it_cannot(
     assert [verdict(record(run, tmp_path / one, probes=False), name) for one in "12"] == [heard, cached]
 
 
+@pytest.mark.parametrize("own", [None, KEEPS], ids=["base", "instruct"])
+@pytest.mark.parametrize("tokenize", [False, True], ids=["text", "tokens"])
+@pytest.mark.parametrize("marker", ["[INST]", "###", "</s>"])
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [("m.content.split('</think>')[-1]", ["found", "not checked"]), ("m.content", ["nothing", "nothing"])],
+    ids=["drops", "keeps"],
+)
+def test_a_template_that_is_given_as_an_argument_is_not_passed_unseen(
+    content, expected, marker, tokenize, own, chats, tmp_path
+):
+    template = f"{{% for m in messages %}}{{{{ {content} }}}} {marker} {{% endfor %}}"
+
+    def renders_with_it(row, tokenizer):
+        text = tokenizer.apply_chat_template(chat(row), chat_template=template, tokenize=False)
+        return tokenizer(text) if tokenize else {"text": text}
+
+    run = script(chats.remove_columns("messages"), renders_with_it, own)
+    assert [verdict(record(run, tmp_path / one, probes=False), DROPPED) for one in "12"] == expected
+
+
 def test_a_text_that_is_split_into_rows_is_not_taken_for_a_cut_one(books, tmp_path):
     run = script(books.select([0]), splits, batched=True, remove_columns=books.column_names)
     run()

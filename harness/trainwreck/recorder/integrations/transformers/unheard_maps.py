@@ -7,6 +7,7 @@ import copy
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import dropwhile
 from typing import Any, TypeAlias
 
 from trainwreck.recorder.integrations.transformers import dropped_text
@@ -18,7 +19,8 @@ from trainwreck.recorder.process.recorder import Recorder
 Row: TypeAlias = dict[str, Any]
 SHORTEST_TEXT = 5  # words. A column with fewer may be an id or a category, which no one means to keep
 AT_THE_LIMIT = 0.8  # of the longest row's tokens, since rows differ in how many of theirs are special
-MARKED_SHARE = 0.25  # of the rows. A word such as "assistant" is now and then in any text
+MARKED_SHARE = 0.25  # of the rows. A marker such as "assistant" is now and then among the given words too
+_WORD_OR_SIGN = re.compile(r"\w+|\S")
 _UNEXPLAINED = {"share_explained": 0.0, "share_kept": 0.0}
 
 
@@ -80,18 +82,28 @@ def _decode(rows: list[_MappedRow], tokenizer: Any) -> dict[_MappedRow, str]:
 
 
 def _may_be_chats(rows: list[_MappedRow], known: list[Any], tokenizer: Any) -> bool:
-    """Whether the map was given chats, or gave texts with a word that the template puts between two turns."""
+    """Whether the map was given chats, or put the same marker into its texts, as a template does between turns."""
     if any(last_answer(value) for row in rows for value in row.given.values()):
         return True
-    if not any(getattr(one, "chat_template", None) for one in known):
-        return False
-    if tokenizer is None or len(known) > 1:
-        return True
-    chat = [{"role": "user", "content": "Question?"}, {"role": "assistant", "content": "Reply."}]
-    (rendered,) = _rendered(tokenizer, chat, {})
-    markers = set(words_of(rendered.partition("Question?")[2].partition("Reply.")[0]))
-    marked = [row for row in rows if markers.intersection(words_of(" ".join(row.texts)))]
-    return not markers or len(marked) >= MARKED_SHARE * len(rows)
+    if (tokenizer is None or len(known) > 1) and any(getattr(one, "chat_template", None) for one in known):
+        return True  # its tokens may have been decoded with the wrong one
+    special = tokenizer.special_tokens_map if tokenizer is not None else {}
+    endings = [special[name] for name in ("pad_token", "eos_token", "sep_token") if special.get(name)]
+    markers = Counter(marker for row in rows for marker in _markers(row, endings))
+    return max(markers.values(), default=0) >= MARKED_SHARE * len(rows)
+
+
+def _markers(row: _MappedRow, endings: list[str]) -> set[str]:
+    """The words and signs that follow a given word and were not given. A task's prefix and padding are none."""
+    given = set(_WORD_OR_SIGN.findall(" ".join(row.sources).casefold()))
+    found: set[str] = set()
+    for text in row.texts:
+        for ending in endings:
+            while text.endswith(ending):
+                text = text.removesuffix(ending).rstrip()
+        pieces = _WORD_OR_SIGN.findall(text.casefold())
+        found.update(dropwhile(lambda piece: not (piece.isalnum() and piece in given), pieces))
+    return found - given
 
 
 def _is_whole(row: _MappedRow) -> bool:
