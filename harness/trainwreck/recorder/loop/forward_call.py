@@ -10,6 +10,7 @@ import torch
 from trainwreck.recorder.batches.batch import HostBatch
 from trainwreck.recorder.batches.draws import Draw
 from trainwreck.recorder.batches.tensors import Fed
+from trainwreck.recorder.loop.trained_model import unwrap
 from trainwreck.recorder.process.guard import CannotSee
 
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
@@ -42,6 +43,11 @@ class ForwardCall:
     trained: bool = False  # some output has a gradient
     shapes: dict[str, torch.Size] = field(default_factory=dict)  # of those, unless they are nested
     loss_output: str | None = None  # the one output that the loss is computed from
+
+    @property
+    def model(self) -> Any:
+        """The module without its wrappers, or None once it is gone."""
+        return unwrap(self.module())[0]
 
 
 def default_generators() -> list[Any]:

@@ -61,7 +61,7 @@ def take_losses(
     """Now, while the outputs exist: holding on to logits would raise the run's peak memory."""
     if (fed := call.fed) is None:
         return
-    if virtual_tokens := traits_of(unwrap(call.module())[0]).virtual_tokens:
+    if virtual_tokens := traits_of(call.model).virtual_tokens:
         fed = call.fed = replace(fed, virtual_tokens=virtual_tokens)
     with torch.no_grad():
         reading = token_loss.from_log_probs(fed, outputs)
@@ -75,7 +75,7 @@ def take_losses(
 def _losses_from_logits(
     call: ForwardCall, fed: Fed, given: dict[str, Any], logits: torch.Tensor
 ) -> token_loss.Reading | None:
-    traits = traits_of(unwrap(call.module())[0])
+    traits = traits_of(call.model)
     labels, source = given.get("labels") if fed.labels else None, None
     if labels is None and (source := call.draw or call.expected_draw) and source.fed and source.fed.labels:
         labels = torch.from_numpy(source.fed.labels.value) if source.fed.labels.arrived else None

@@ -13,7 +13,7 @@ from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import StepState
 from trainwreck.recorder.loop.trained_model import traits_of
 from trainwreck.recorder.probes import pieces
-from trainwreck.recorder.probes.base import has_exact_weights, inputs_of, model_of, probe
+from trainwreck.recorder.probes.base import has_exact_weights, inputs_of, probe
 from trainwreck.recorder.probes.joins import find_joins, has_masked_prompts
 from trainwreck.recorder.probes.memory import NoRoom
 from trainwreck.recorder.probes.replay import ProbesAreOff, Sandbox
@@ -159,7 +159,7 @@ class AttentionObserver(TargetsObserver):
     def _probe(self, trial: _Trial) -> None:
         call = trial.fed.call
         inputs = inputs_of(self.run, call, "the model's inputs cannot be fed to it again")
-        ways, model = [inputs], model_of(call)
+        ways, model = [inputs], call.model
         if traits_of(model).follows_conventions:
             # The logits tell most. A fused loss may tell nothing, but it fits where a long prompt's logits do not.
             no_loss = pieces.without(inputs, _ASK_FOR_A_LOSS)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from trainwreck.recorder.loop.forward_call import ForwardCall, Inputs, not_repeatable
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
-from trainwreck.recorder.loop.trained_model import TrainedModel, unwrap
+from trainwreck.recorder.loop.trained_model import TrainedModel
 from trainwreck.recorder.probes.memory import NoRoom
 from trainwreck.recorder.probes.replay import ProbesAreOff, Sandbox, sandbox
 from trainwreck.recorder.records.base import Observer
@@ -32,13 +32,8 @@ class Probe(Observer):
     def after_read(self, step_state: StepState, micro: MicroBatch) -> None:
         trained_model = self.run.trained_model
         if trained_model is not None and micro is step_state.micro_batches[-1]:
-            calls = [call for call in micro.calls if call.fed and model_of(call) in trained_model.modules]
+            calls = [call for call in micro.calls if call.fed and call.model in trained_model.modules]
             self.look(trained_model, calls)
-
-
-def model_of(call: ForwardCall) -> Any:
-    """None once it is gone."""
-    return unwrap(call.module())[0]
 
 
 def inputs_of(run: RunState, call: ForwardCall | None, why_not: str) -> Inputs:
@@ -60,9 +55,9 @@ def probe(
     assert run.trained_model is not None and call.fed is not None
     budget = run.memory.budget(run.trained_model, call.fed.size, False)
     for attempt in attempts[:-1]:
-        with suppress(NoRoom, *unfit), sandbox(model_of(call), run, budget) as box:
+        with suppress(NoRoom, *unfit), sandbox(call.model, run, budget) as box:
             return measure(box, attempt)
-    with sandbox(model_of(call), run, budget) as box:
+    with sandbox(call.model, run, budget) as box:
         return measure(box, attempts[-1])
 
 

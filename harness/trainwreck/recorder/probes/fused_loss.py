@@ -16,7 +16,7 @@ from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.loop.trained_model import traits_of
 from trainwreck.recorder.probes import pieces
-from trainwreck.recorder.probes.base import model_of, probe
+from trainwreck.recorder.probes.base import probe
 from trainwreck.recorder.probes.replay import Sandbox
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.records.base import Observer
@@ -66,7 +66,7 @@ def _is_unmeasured(micro: MicroBatch) -> bool:
     if len(micro.calls) != 1 or (batch := (call := micro.calls[0]).batch) is None or call.module() is None:
         return False
     has_labels = batch.labels is not None and batch.labels.shape == batch.ids.shape
-    if batch.token_loss is not None or not has_labels or not traits_of(model_of(call)).causal:
+    if batch.token_loss is not None or not has_labels or not traits_of(call.model).causal:
         return False
     return call.inputs is not None and pieces.row_count(call.inputs) == len(batch.ids)
 

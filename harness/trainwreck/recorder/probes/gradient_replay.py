@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from trainwreck.recorder.loop.forward_call import ForwardCall, Inputs, default_generators
 from trainwreck.recorder.loop.run_state import RunState
-from trainwreck.recorder.loop.trained_model import is_compiled, unwrap
+from trainwreck.recorder.loop.trained_model import is_compiled
 from trainwreck.recorder.probes.pieces import device_shares
 from trainwreck.recorder.probes.replay import sandbox
 from trainwreck.recorder.probes.stock import script_has_hooks
@@ -52,7 +52,7 @@ class Replay:
             raise CannotSee(
                 "the model is compiled, and eager mode would draw other dropout masks and take more memory"
             )
-        if script_has_hooks(unwrap(call.module())[0]):
+        if script_has_hooks(call.model):
             raise CannotSee("the script has hooks on the model, and a probe does not run them")
         tries = {"recomputed": call.inputs}
         if with_noise:
@@ -65,7 +65,7 @@ class Replay:
     def _gradient(self, inputs: Inputs) -> NDArray[Any]:
         module = self.call.module()
         samples: dict[int, list[Fetched | None]] = {weight: [None] for weight in self._weights}
-        with sandbox(unwrap(module)[0], self._run, learning=samples) as box:
+        with sandbox(self.call.model, self._run, learning=samples) as box:
             for weight, alias in box.learners.items():
                 alias.register_hook(lambda gradient, own=samples[weight]: own.append(sample_of(gradient)))
             for share in device_shares(module, inputs):

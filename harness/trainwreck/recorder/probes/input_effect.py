@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from trainwreck.recorder.loop.forward_call import ForwardCall, Inputs
 from trainwreck.recorder.loop.trained_model import TrainedModel, traits_of
 from trainwreck.recorder.probes import pieces
-from trainwreck.recorder.probes.base import Probe, excerpt, model_of, probe
+from trainwreck.recorder.probes.base import Probe, excerpt, probe
 from trainwreck.recorder.probes.replay import ProbesAreOff, Sandbox
 from trainwreck.recorder.probes.stock import script_has_hooks
 from trainwreck.recorder.process.guard import CannotSee
@@ -48,7 +48,7 @@ class InputEffectObserver(Probe):
                 continue
             effects = probe(run, call, functools.partial(_effects, content, mask), [call.inputs])
             if not all(effects.values()):
-                if script_has_hooks(model_of(call)):
+                if script_has_hooks(call.model):
                     raise CannotSee("the script has hooks on the model, and a probe does not run them")
                 self.sleep_until(LOOKS[1] if run.nth_step < LOOKS[1] else math.inf)
             for name, has_effect in effects.items():
@@ -98,12 +98,7 @@ def _differs(usual: NDArray[Any], again: NDArray[Any], changed: NDArray[Any]) ->
 def _padding_mask(call: ForwardCall, inputs: Inputs) -> torch.Tensor | None:
     """Of the ids, in a classifier of the user's own. A library's model reads its mask rightly."""
     ids, is_a_classifier = pieces.ids_of(inputs), call.batch is not None and call.batch.classes is not None
-    if (
-        ids is None
-        or len(ids) < MIN_ROWS
-        or not is_a_classifier
-        or traits_of(model_of(call)).follows_conventions
-    ):
+    if ids is None or len(ids) < MIN_ROWS or not is_a_classifier or traits_of(call.model).follows_conventions:
         return None
     like_ids = [one for one in pieces.named(inputs).values() if one is not ids and one.shape == ids.shape]
     masks = [one for one in like_ids if len(np.unique(to_host(one))) == 2]

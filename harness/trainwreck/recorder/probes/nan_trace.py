@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from trainwreck.recorder.loop.forward_call import ForwardCall, Inputs
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch
-from trainwreck.recorder.loop.trained_model import plain_name, unwrap
+from trainwreck.recorder.loop.trained_model import plain_name
 from trainwreck.recorder.probes import pieces
 from trainwreck.recorder.probes.float32 import results_in_float32
 from trainwreck.recorder.probes.memory import NoRoom
@@ -57,7 +57,7 @@ class Search:
         # The gradient of a large weight would not fit, and the layers above it are reached without it.
         learning = set(map(id, [weight for weight in spoiled if 4 * weight.nbytes <= budget] or spoiled))
         for call, inputs in calls:
-            opened = partial(sandbox, unwrap(call.module())[0], run, budget, learning, all_hooks=True)
+            opened = partial(sandbox, call.model, run, budget, learning, all_hooks=True)
             if origin := self._in_pieces(opened, call, inputs):
                 return origin
         return None

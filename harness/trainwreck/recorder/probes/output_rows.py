@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainwreck.recorder.loop.trained_model import is_sharded, plain_name, unwrap
+from trainwreck.recorder.loop.trained_model import is_sharded, plain_name
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.records.batch.targets import TargetsObserver, TokenTargets
 from trainwreck.run.measurements.data import OutputRow, OutputRows
@@ -26,7 +26,7 @@ class TokenRowsObserver(TargetsObserver):
     def study(self, fed: TokenTargets) -> None:
         if self._done or not fed.generative or not fed.counted.any():
             return
-        self._done, model = True, unwrap(fed.call.module())[0]
+        self._done, model = True, fed.call.model
         head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
         if head is None:
             raise CannotSee("the model does not say which layer is its output head")

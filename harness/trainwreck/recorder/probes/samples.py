@@ -16,7 +16,7 @@ from trainwreck.recorder.loop.forward_call import ForwardCall, Inputs
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.trained_model import TrainedModel, plain_name, traits_of
 from trainwreck.recorder.probes import pieces
-from trainwreck.recorder.probes.base import Probe, has_exact_weights, inputs_of, model_of, probe
+from trainwreck.recorder.probes.base import Probe, has_exact_weights, inputs_of, probe
 from trainwreck.recorder.probes.float32 import InFloat32
 from trainwreck.recorder.probes.replay import Sandbox
 from trainwreck.recorder.process.guard import CannotSee
@@ -66,7 +66,7 @@ def _output_by_sample(call: ForwardCall) -> str:
     assert call.fed is not None
     given = call.fed.shape
     names = [name for name, shape in call.shapes.items() if shape[:1] == (given[0],)]
-    if traits_of(model_of(call)).follows_conventions:
+    if traits_of(call.model).follows_conventions:
         names = [name for name in names if name == "logits" and len(call.shapes[name]) <= 2]
     if not names:
         return ""

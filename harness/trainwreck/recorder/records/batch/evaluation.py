@@ -82,7 +82,7 @@ class EvaluationObserver(Observer):
     def after_read(self, step_state: StepState, micro: MicroBatch) -> None:
         model = self.run.trained_model
         for call in micro.calls:
-            batch, draw, module = call.batch, call.draw, unwrap(call.module())[0]
+            batch, draw, module = call.batch, call.draw, call.model
             if batch is None or model is None or module not in model.modules:
                 continue
             if draw is not None:

@@ -11,7 +11,7 @@ import torch
 from trainwreck.recorder.batches.batch import HostBatch
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
-from trainwreck.recorder.loop.trained_model import traits_of, unwrap
+from trainwreck.recorder.loop.trained_model import traits_of
 from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.records.batch.special_tokens import special_tokens_of
 from trainwreck.recorder.tensors import saved_tensors
@@ -112,7 +112,7 @@ class TargetsObserver(Observer):
         call = _only_batch(micro.calls)
         if call is None or (batch := call.batch) is None or call not in _passes:
             return
-        model, passes = unwrap(call.module())[0], _passes[call]
+        model, passes = call.model, _passes[call]
         decoder_ids = _decoder_ids(batch) if traits_of(model).encoder_decoder else None
         ids = (batch.ids if decoder_ids is None else decoder_ids).astype(np.int64)
         if passes.losses is None or ids.shape[1] < 2:

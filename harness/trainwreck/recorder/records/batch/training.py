@@ -15,7 +15,7 @@ from trainwreck.recorder.batches.draws import Draw
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
-from trainwreck.recorder.loop.trained_model import traits_of, unwrap
+from trainwreck.recorder.loop.trained_model import traits_of
 from trainwreck.recorder.process import libraries
 from trainwreck.recorder.records.batch.contents import digest_of, inputs_of, tensors_given_to, tokens_of
 from trainwreck.recorder.records.batch.fingerprints import RowValues, fingerprints_of, row_values
@@ -76,7 +76,7 @@ class TrainingBatchObserver(TargetsObserver):
     ) -> Batch:
         call = [call for call in micro.calls if call.batch is not None][-1]
         assert call.batch is not None and call.fed is not None
-        draw, fed, module, text = call.draw, self._targets.get(call), call.module(), self.run.options.text
+        draw, fed, model, text = call.draw, self._targets.get(call), call.model, self.run.options.text
         tokens = None
         if fed is not None:
             grids = {"targets": fed.targets, "decoder_ids": fed.ids if fed.to_decoder else None}
@@ -93,7 +93,7 @@ class TrainingBatchObserver(TargetsObserver):
             digest=digest_of(call.fed),
             source=NO_LOADER if draw is None else TRAINING_SET,
             rows=draw.indices if draw and has_samples else None,
-            traits=[] if module is None else traits_of(unwrap(module)[0]).names(),
+            traits=[] if model is None else traits_of(model).names(),
             tokens=tokens,
             inputs=self._inputs.pop(call, list)(),
             samples=format.pack(samples.figures) if has_samples else None,

@@ -12,7 +12,6 @@ from torch.optim.lr_scheduler import LinearLR, LRScheduler, PolynomialLR
 from trainwreck.recorder.loading import origins
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.step_state import StepState
-from trainwreck.recorder.loop.trained_model import unwrap
 from trainwreck.recorder.process import places
 from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.tensors.measures import already_unscaled, gradient_norms, sketch, spread_out
@@ -59,7 +58,7 @@ class CallsObserver(Observer):
         model, scaler = self.run.trained_model, step_state.scaler
         is_unscaled = already_unscaled(scaler, optimizer)
         own = set(map(type, self.trained_modules))
-        behind = [type(unwrap(call.module())[0]) for one in step_state.micro_batches for call in one.calls]
+        behind = [type(call.model) for one in step_state.micro_batches for call in one.calls]
         given = gradient_norms(model, None) if scaler is not None and model and not is_unscaled else None
         add_call(
             step_state,

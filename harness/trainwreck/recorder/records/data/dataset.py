@@ -13,7 +13,7 @@ from trainwreck.recorder.batches.draws import Draw
 from trainwreck.recorder.batches.tensors import fetch_batch, named_tensors
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
-from trainwreck.recorder.loop.trained_model import traits_of, unwrap
+from trainwreck.recorder.loop.trained_model import traits_of
 from trainwreck.recorder.probes.generators import undisturbed_generators
 from trainwreck.recorder.records.base import Observer
 from trainwreck.recorder.records.batch.special_tokens import special_tokens_of
@@ -130,7 +130,7 @@ class DatasetObserver(Observer):
         if call is None or call.batch is None or run.writer.rank or not _has_token_labels(call.batch):
             return self.sleep_until() if self._census is None and run.nth_step > 1 else None
         if self._census is None:
-            model = unwrap(call.module())[0]
+            model = call.model
             if not (traits_of(model).causal or traits_of(model).encoder_decoder):
                 return self.sleep_until()
             special = special_tokens_of(run, model).reserved
