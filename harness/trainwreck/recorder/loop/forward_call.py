@@ -9,7 +9,7 @@ import torch
 
 from trainwreck.recorder.batches.batch import HostBatch
 from trainwreck.recorder.batches.draws import Draw
-from trainwreck.recorder.batches.tensors import Fed
+from trainwreck.recorder.batches.tensors import Fed, named_tensors
 from trainwreck.recorder.loop.trained_model import unwrap
 from trainwreck.recorder.process.guard import CannotSee
 
@@ -27,6 +27,9 @@ class Inputs:
     device_type: str
     autocast: Any  # a dtype, or None
     random_states: list[Any]  # of `default_generators()`
+
+    def named_tensors(self) -> dict[str, Any]:
+        return named_tensors([*self.args, self.kwargs])
 
 
 @dataclass(eq=False)

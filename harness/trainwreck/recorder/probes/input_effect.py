@@ -67,7 +67,7 @@ def _effects(content: dict[str, Any], mask: Any, box: Sandbox, inputs: Inputs) -
 
 def _content_of(inputs: Inputs) -> dict[str, Any]:
     """Not a blank image, which collators add to a batch of text. With one input alone, the outputs collapse."""
-    named = pieces.named(inputs)
+    named = inputs.named_tensors()
     floats = {name: one for name, one in named.items() if one.is_floating_point()}
     if sum(one.ndim > 1 and (name in floats or name in _INTEGERS) for name, one in named.items()) < 2:
         return {}
@@ -100,7 +100,7 @@ def _padding_mask(call: ForwardCall, inputs: Inputs) -> torch.Tensor | None:
     ids, is_a_classifier = pieces.ids_of(inputs), call.batch is not None and call.batch.classes is not None
     if ids is None or len(ids) < MIN_ROWS or not is_a_classifier or traits_of(call.model).follows_conventions:
         return None
-    like_ids = [one for one in pieces.named(inputs).values() if one is not ids and one.shape == ids.shape]
+    like_ids = [one for one in inputs.named_tensors().values() if one is not ids and one.shape == ids.shape]
     masks = [one for one in like_ids if len(np.unique(to_host(one))) == 2]
     return masks[0] if len(masks) == 1 else None
 

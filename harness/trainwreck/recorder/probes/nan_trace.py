@@ -104,7 +104,7 @@ def _could_be_the_pieces_own(origin: NanOrigin) -> bool:
 
 
 def first_bad_input(micro: MicroBatch) -> NanOrigin | None:
-    given = (one for call in micro.calls if call.inputs for one in pieces.named(call.inputs).items())
+    given = (one for call in micro.calls if call.inputs for one in call.inputs.named_tensors().items())
     bad = next((name for name, tensor in given if "mask" not in name and not is_finite(tensor)), None)
     return None if bad is None else NanOrigin(stage="input", tensor=bad)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import MappingKey, tree_leaves, tree_map_only, tree_map_with_path
 
-from trainwreck.recorder.batches.tensors import named_tensors, token_ids
+from trainwreck.recorder.batches.tensors import token_ids
 from trainwreck.recorder.loop.forward_call import Inputs
 from trainwreck.recorder.tensors.transfer import to_host
 from trainwreck.run.tokens import Grid
@@ -21,12 +21,8 @@ _DOCUMENTS = (*_BOUNDS, _LENGTHS)
 _NOT_BY_TOKEN = ("labels", "decoder_input_ids", "decoder_attention_mask")  # a class, or the decoder's text
 
 
-def named(inputs: Inputs) -> dict[str, Any]:
-    return named_tensors([*inputs.args, inputs.kwargs])
-
-
 def ids_of(inputs: Inputs) -> Any:
-    return token_ids(named(inputs))
+    return token_ids(inputs.named_tensors())
 
 
 def mapped(inputs: Inputs, change: Callable[[torch.Tensor], Any]) -> Inputs:

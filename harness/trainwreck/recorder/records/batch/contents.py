@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from trainwreck.recorder.batches.batch import HostBatch
-from trainwreck.recorder.batches.tensors import Fed, named_tensors
+from trainwreck.recorder.batches.tensors import Fed
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.records.batch.common_tokens import CommonTokens
 from trainwreck.recorder.records.state.tensors import FLOATS
@@ -99,7 +99,7 @@ def _made_up(grids: Mapping[str, Grid], stable: dict[int, int], tags: list[int])
 
 def tensors_given_to(call: ForwardCall) -> dict[str, torch.Tensor]:
     """None are known of a call that cannot be run again."""
-    return named_tensors([*call.inputs.args, call.inputs.kwargs]) if call.inputs else {}
+    return call.inputs.named_tensors() if call.inputs else {}
 
 
 def has_rows(tensor: torch.Tensor) -> bool:
