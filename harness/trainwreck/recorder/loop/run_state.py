@@ -1,5 +1,6 @@
 """One run as it happens: its model, its settings, how far it has got, and where its events go."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -52,6 +53,14 @@ class RunState:
     @property
     def is_sampled(self) -> bool:
         return is_sampled(self.nth_step, self.next_step)
+
+    @property
+    def trained_modules(self) -> list[torch.nn.Module]:
+        return self.trained_model.modules if self.trained_model else []
+
+    def trained_submodules(self) -> Iterator[torch.nn.Module]:
+        """The trained modules, and every module inside them."""
+        return (part for root in self.trained_modules for part in root.modules())
 
     def note(self, event: Record | None) -> None:
         """Write an event, by default for the current step."""

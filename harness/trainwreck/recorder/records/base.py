@@ -29,10 +29,6 @@ class Observer:
         self.run = run
         self.wakes_at: float = 0
 
-    @property
-    def trained_modules(self) -> list[torch.nn.Module]:
-        return self.run.trained_model.modules if self.run.trained_model else []
-
     def sleep_until(self, nth_step: float = math.inf) -> None:
         """From the next step on, skip all hooks except `end` until `run.nth_step` is this."""
         self.wakes_at = nth_step

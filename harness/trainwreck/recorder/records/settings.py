@@ -63,9 +63,9 @@ class SetupObserver(Observer):
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
         self.sleep_until()
-        if not self.trained_modules or self.run.writer.rank:
+        if not self.run.trained_modules or self.run.writer.rank:
             return
-        model = self.trained_modules[0]
+        model = self.run.trained_modules[0]
         values, defaults = self.values(model, step_state, optimizer), self.defaults(model)
         is_default = {name: values[name] == default for name, default in defaults.items() if name in values}
         self.run.note(Setup(values=values, is_default=is_default))

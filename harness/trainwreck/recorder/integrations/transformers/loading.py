@@ -83,13 +83,13 @@ def built(recorder: Recorder, call: Arguments) -> Listening:
 
 def random_start(run: RunState) -> RandomStart | None:
     """Where most of the model was built from a checkpoint's config, and still has the values that were drawn."""
-    roots = run.trained_model.modules if run.trained_model and _drawn else []
-    model = next((part for root in roots for part in root.modules() if part in _drawn), None)
+    model = next((part for part in run.trained_submodules() if part in _drawn), None) if _drawn else None
     if model is None:
         return None
     middle, drawn = _drawn.pop(model)
     now, size = corners_of(middle()), size_of(model.parameters())
-    if now is None or not now.equals(drawn) or 2 * size <= sum(size_of(root.parameters()) for root in roots):
+    whole = sum(size_of(root.parameters()) for root in run.trained_modules)
+    if now is None or not now.equals(drawn) or 2 * size <= whole:
         return None
     frozen = size_of(weight for weight in model.parameters() if not weight.requires_grad)
     return RandomStart(same_architecture=_is_as_saved(model.config), frozen=frozen / size)

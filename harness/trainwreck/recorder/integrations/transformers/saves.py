@@ -23,10 +23,10 @@ _MISNAMED_IN_ADAPTER = re.compile(r"^(base_model\.model\.){2}")
 def saved(recorder: Recorder, call: Arguments) -> Listening:
     yield
     model, run = call.args[0], recorder.runs.last_trained()
-    if run and run.trained_model and not run.writer.rank and call.named().get("is_main_process", True):
-        trained = (part for root in run.trained_model.modules for part in root.modules())
-        if model in adapted_bases or any(part is model for part in trained):
-            recorder.aside("saves", _compare, recorder, model, Path(call["save_directory"]))
+    if not run or not run.trained_model or run.writer.rank or not call.named().get("is_main_process", True):
+        return
+    if model in adapted_bases or any(part is model for part in run.trained_submodules()):
+        recorder.aside("saves", _compare, recorder, model, Path(call["save_directory"]))
 
 
 def _compare(recorder: Recorder, model: torch.nn.Module, folder: Path) -> None:

@@ -55,10 +55,8 @@ def _already_alive() -> list[Any]:
 def foreign_tokenizer(run: RunState) -> ForeignTokenizer | None:
     """Compares a tokenizer that came from another checkpoint with the one that the model was pretrained with."""
     # In a plain loop the recorder picks the tokenizer that fits best, and may pick one that is not used.
-    tokenizer, roots = run.driver.tokenizer(), run.trained_model.modules if run.trained_model else []
-    loaded = [
-        part for root in roots for part in root.modules() if part in origins and origins[part].vocabulary
-    ]
+    tokenizer = run.driver.tokenizer()
+    loaded = [part for part in run.trained_submodules() if part in origins and origins[part].vocabulary]
     name = getattr(loaded[0], "name_or_path", None) if len(loaded) == 1 else None
     if not name or getattr(tokenizer, "name_or_path", None) in (None, "", name):
         return None

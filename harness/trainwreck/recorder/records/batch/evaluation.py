@@ -97,7 +97,7 @@ class EvaluationObserver(Observer):
 
     def before_evaluation(self, module: torch.nn.Module, given: list[object], draw: Draw | None) -> None:
         run, model, module, self._call = self.run, self.run.trained_model, unwrap(module)[0], None
-        is_own = module in self.trained_modules
+        is_own = module in run.trained_modules
         if model is None or not (is_own or self._is_reloaded(module, model)) or not self._is_evaluating():
             return
         source = self._sources.setdefault(draw.dataset_key, len(self._sources) + 1) if draw else NO_LOADER

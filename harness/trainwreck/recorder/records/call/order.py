@@ -57,7 +57,7 @@ class CallsObserver(Observer):
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
         model, scaler = self.run.trained_model, step_state.scaler
         is_unscaled = already_unscaled(scaler, optimizer)
-        own = set(map(type, self.trained_modules))
+        own = set(map(type, self.run.trained_modules))
         behind = [type(call.model) for one in step_state.micro_batches for call in one.calls]
         given = gradient_norms(model, None) if scaler is not None and model and not is_unscaled else None
         add_call(

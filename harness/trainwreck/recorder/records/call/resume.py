@@ -26,7 +26,7 @@ class Resumption(Observer):
     _begun: tuple[Start, weakref.ref[torch.optim.Optimizer] | None] | None = None  # until the update is over
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
-        optimizer, models = innermost(optimizer), self.trained_modules
+        optimizer, models = innermost(optimizer), self.run.trained_modules
         readable = optimizer if step_state.engine is None else None
         known = [origin for model in models for origin in origins.origins_within(model)]
         sources = [origin for origin in known if not origin.trained]

@@ -58,7 +58,7 @@ class PlacesObserver(Observer):
             self._in_the_loop.setdefault(place.role, place)
 
     def _write(self, *things: object) -> None:
-        made = self.run.places.behind([*things, *_within(self.trained_modules)])
+        made = self.run.places.behind([*things, *self.run.trained_submodules()])
         called = self.run.driver.places(self.run.options.text)
         for place in (*made, *self._in_the_loop.values(), *called, *places.config_files()):
             self.run.note(place)
@@ -71,7 +71,7 @@ class ReplacementsObserver(Observer):
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
         self.sleep_until()
-        things = [*_within(self.trained_modules), optimizer, getattr(self.run.driver, "trainer", None)]
+        things = [*self.run.trained_submodules(), optimizer, getattr(self.run.driver, "trainer", None)]
         kinds = dict.fromkeys(base for kind in dict.fromkeys(map(type, things)) for base in kind.__mro__)
         classes = [kind for kind in kinds if _package(kind.__module__) in _OWNERS]
         found = [one for kind in classes for one in self._replaced(kind.__name__, vars(kind))]
@@ -96,10 +96,6 @@ class ReplacementsObserver(Observer):
                 yield Replacement(name=name, by=None, file=place.file, line=place.line, text=text)
             elif by:
                 yield Replacement(name=name, by=by, file=None, line=None, text=None)
-
-
-def _within(roots: list[torch.nn.Module]) -> list[torch.nn.Module]:
-    return [module for root in roots for module in root.modules()]
 
 
 def _hiding_methods(thing: object, classes: list[type]) -> Iterator[tuple[str, object]]:

@@ -32,7 +32,7 @@ class LoaderObserver(Observer):
         if place_in_job()[1] == 1 or micro.index:
             return
         # Tensor-parallel ranks are given one batch on purpose.
-        classes = [kind.__name__ for model in self.trained_modules[:1] for kind in type(model).__mro__]
+        classes = [kind.__name__ for model in self.run.trained_modules[:1] for kind in type(model).__mro__]
         is_data_parallel = "FSDPModule" in classes or any(map(averages_over_ranks, step_state.wrappers))
         self.run.describe({"data_parallel": is_data_parallel})
         if draw := next((call.draw for call in micro.calls if call.draw), None):

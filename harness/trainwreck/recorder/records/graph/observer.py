@@ -40,7 +40,9 @@ class GraphObserver(Observer):
         self.end()
         followed, self._follows_constants = self._follows_constants, False
         if step_state.graph is None and getattr(loss, "grad_fn", None) is not None:
-            frozen = any(not one.requires_grad for root in self.trained_modules for one in root.parameters())
+            frozen = any(
+                not one.requires_grad for root in self.run.trained_modules for one in root.parameters()
+            )
             readers = _capture((loss.grad_fn, loss.output_nr), self.run.guard)
             step_state.graph = lambda: Graph(
                 nodes=[read() for read in readers],
