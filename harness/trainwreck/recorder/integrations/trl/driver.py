@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trainwreck.recorder.batches.rows import DrawnRows, MatchedRows, Rows, UnknownRows
+from trainwreck.recorder.batches.rows import STREAMED, DrawnRows, MatchedRows, Rows, UnknownRows
 from trainwreck.recorder.integrations.transformers.trainer import TrainerDriver
 from trainwreck.recorder.integrations.trl.source import Source, sources
 from trainwreck.recorder.loop.settings import scalars
@@ -63,7 +63,7 @@ class TrlDriver(TrainerDriver):
         packing = strategy if getattr(arguments, "packing", False) else None
         separator = getattr(tokenizer, "eos_token_id", None) if packing == "wrapped" else None
         if not hasattr(source.dataset if source else prepared, "__len__"):
-            return UnknownRows("the data is streamed, so it has no row numbers", separator)
+            return UnknownRows(STREAMED, separator)
         shuffled = getattr(arguments, "shuffle_dataset", False)
         moved = packing or shuffled or (source and len(source.dataset) != len(prepared))
         if not moved or not hasattr(self.trainer, "_prepare_dataset"):
