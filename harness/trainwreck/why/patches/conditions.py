@@ -38,8 +38,7 @@ class ConditionsObserver(Observer):
             self._read(list(nodes_below(loss, MOST_NODES)) if hasattr(loss, "grad_fn") else [])
 
     def _read(self, nodes: list[Any]) -> None:
-        models = self.run.trained_model.modules if self.run.trained_model else ()
-        modules = [part for model in models for part in model.modules()]
+        modules = list(self.run.trained_submodules())
         dtypes = (weight.dtype for module in modules for weight in module.parameters(recurse=False))
         configs = (getattr(module, "config", None) for module in modules)
         declared = {getattr(config, "_attn_implementation", None) for config in configs} - {None, "eager"}
