@@ -40,6 +40,7 @@ def test_the_script_keeps_its_flags_and_status_and_a_killed_restart_adds_to_the_
     with max(folder.glob("*.events.jsonl")).open("ab") as newest:
         newest.write(b'{"event":"step","run":0,"st')
     diagnosis = trainwreck.diagnose(folder, all_jobs=True)
+    assert diagnosis.command == "script.py  # with its arguments"
     assert [(one.last_step, one.verdict) for one in diagnosis.runs][1] == (5, "findings")
     assert diagnosis.runs[0].last_step == 12
     (found,) = [finding for finding in diagnosis.findings if finding.run == 1]

@@ -11,6 +11,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from recorder import emulated, tiny
 from recorder.test_gpu_setups import blocks, with_lora
+from trainwreck.detectors.causes.data import input_ignored
+from trainwreck.detectors.judge import judge
 from trainwreck.recorder.loop.forward_call import capture_inputs
 from trainwreck.recorder.probes import generators, pieces, stock
 from trainwreck.recorder.probes.memory import MemoryBudget
@@ -153,8 +155,10 @@ def test_packed_bits_that_read_as_nan_are_no_bad_weight():
     assert first_bad_weight(list(layer.named_parameters())) is None
 
 
-@pytest.mark.parametrize(("share", "noise", "effects"), [(0, 1e-7, [False]), (1, 1e-7, [True]), (0, 0.1, [])])
-def test_the_noise_of_atomic_sums_is_no_effect_of_an_image(share, noise, effects, tmp_path):
+@pytest.mark.parametrize(
+    ("share", "noise", "outcome"), [(0, 1e-7, "findings"), (1, 1e-7, "passed"), (0, 0.1, "not_checked")]
+)
+def test_the_noise_of_atomic_sums_is_no_effect_of_an_image(share, noise, outcome, tmp_path):
     order = torch.Generator().manual_seed(0)
 
     class Captioner(tiny.Bigram):
@@ -163,9 +167,11 @@ def test_the_noise_of_atomic_sums_is_no_effect_of_an_image(share, noise, effects
             jitter = noise * torch.randn(output["logits"].shape, generator=order)
             return output | {"logits": output["logits"] + jitter + share * pixel_values.mean()}
 
-    batches = [batch | {"pixel_values": torch.rand(2, 3, 4, 4)} for batch in blocks(0, 2, count=8)]
+    batches = [batch | {"pixel_values": torch.rand(2, 3, 4, 4)} for batch in blocks(0, 2, count=12)]
     run = record(lambda: tiny.loop(Captioner(), batches), tmp_path)
-    assert [event.has_effect for event in run.events_of(InputEffect)] == effects
+    judged = judge(run, 0, [input_ignored.check])
+    assert ("findings" if judged.findings else "passed" if judged.passed else "not_checked") == outcome
+    assert all(event.noise > 0 for event in run.events_of(InputEffect))
 
 
 def test_with_no_probes_an_image_is_not_checked_and_the_model_is_let_go(tmp_path):

@@ -1,8 +1,11 @@
 """Small jobs in forked processes, which a test can look at while they run and then kill."""
 
 import contextlib
+import faulthandler
+import gc
 import multiprocessing
 import os
+import signal
 import time
 
 import torch
@@ -42,14 +45,25 @@ def join_group(meeting, rank, ranks):
     torch.manual_seed(rank)
 
 
+def _alone(work):
+    gc.freeze()  # the finalizers of earlier tests' garbage may wait for threads that a fork does not have
+    faulthandler.register(signal.SIGUSR2, file=2)
+    work()
+
+
 @contextlib.contextmanager
 def forked(*works):
     Loop()  # the first optimizer imports much, and the forks need not do it again
-    processes = [multiprocessing.get_context("fork").Process(target=work) for work in works]
+    processes = [multiprocessing.get_context("fork").Process(target=_alone, args=(one,)) for one in works]
     for process in processes:
         process.start()
     try:
         yield processes
+    except AssertionError:
+        for process in filter(multiprocessing.Process.is_alive, processes):
+            os.kill(process.pid, signal.SIGUSR2)  # so that the report shows where each one stands
+        time.sleep(0.5)
+        raise
     finally:
         for process in processes:
             process.kill()

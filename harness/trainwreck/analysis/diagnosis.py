@@ -1,6 +1,7 @@
 """Reads a recording or a log, judges each of its runs, and sums up."""
 
 import os
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike, fspath
@@ -136,7 +137,18 @@ def diagnose_runs(runs: Sequence[LabelledRun], *, ignore: Iterable[str] = ()) ->
         passed=[detector.name for detector in EVERY_DETECTOR if detector.name in cleared],
         not_checked=not_checked,
         faults=list(dict.fromkeys(fault for judgement in judgements for fault in judgement.faults)),
+        command=_command_of(runs),
     )
+
+
+def _command_of(runs: Sequence[LabelledRun]) -> str | None:
+    """As far as a recording knows it."""
+    scripts = {one.script for one in runs if one.run.last_step}
+    if len(scripts) != 1 or (script := scripts.pop()) is None:
+        return None
+    is_launched = any(len(one.run.ranks) > 1 for one in runs)
+    lacking = ["launcher"] * is_launched + ["arguments"] * any(one.has_arguments for one in runs)
+    return shlex.quote(script) + (f"  # with its {' and '.join(lacking)}" if lacking else "")
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:

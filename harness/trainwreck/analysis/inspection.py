@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 
 from trainwreck.analysis.diagnosis import NO_TRAINING, numbered, read_runs
 from trainwreck.analysis.jobs import choose_runs
+from trainwreck.analysis.settings import settings_of
 from trainwreck.analysis.sources.attribution import Source, find_sources
+from trainwreck.analysis.sources.rows import has_a_reader
 from trainwreck.analysis.step_samples import costly_threshold, is_costly, usual_loss, with_bare_samples
 from trainwreck.analysis.strict_json import strict
 from trainwreck.analysis.suspect_steps import suspect_steps
@@ -21,6 +24,7 @@ from trainwreck.run.recording import is_recording
 from trainwreck.run.samples import DamagedBatch, Sample
 
 NEIGHBOURS = 3
+SEARCHED_UNASKED = 2**25  # bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,7 @@ class Inspection:
     nearest_kept: list[int]  # other steps to look at, where this one was not kept
     samples: Sequence[Sample]
     sources: list[list[Source]] | None = None  # for each sample, where a data file was searched
+    data_file: str | None = None  # that one
     damaged: bool = False  # the batch may have been kept, and cannot be read
     earlier_runs: int = 0  # of earlier jobs, which were not searched
 
@@ -72,11 +77,32 @@ def inspect_runs(
 ) -> Inspection:
     index, step, detector = _choose(_eligible(runs, among, step), step)
     inspection = replace(inspect_step(runs[index], step), run=index, runs=len(runs), chosen_by=detector)
-    if data is None:
-        return inspection
-    if not any(sample.text for sample in inspection.samples):
-        raise InputError("--data searches by text, and the recording holds none for this step.")
-    return replace(inspection, sources=find_sources(inspection.samples, data, inspection.costly_above))
+    has_text = any(sample.text for sample in inspection.samples)
+    if data is not None:
+        if not has_text:
+            raise InputError("--data searches by text, and the recording holds none for this step.")
+        return _with_sources(inspection, data)
+    for file in _own_data_files(runs[index]) if has_text else ():
+        with suppress(InputError):  # nobody asked for this one
+            if any((found := _with_sources(inspection, file)).sources or ()):
+                return found
+    return inspection
+
+
+def _with_sources(inspection: Inspection, file: Path) -> Inspection:
+    sources = find_sources(inspection.samples, file, inspection.costly_above)
+    return replace(inspection, sources=sources, data_file=str(file))
+
+
+def _own_data_files(run: Run) -> list[Path]:
+    """Those that the script read, where they are here, have kept their size, and are quick to search."""
+    settings = settings_of(run)
+    files = [Path(name) for name in str(settings.get("data.files")).split(", ")]
+    with suppress(OSError, ValueError):
+        size = sum(file.stat().st_size for file in files)
+        if size == settings.get("data.bytes") and size <= SEARCHED_UNASKED and all(map(Path.is_file, files)):
+            return [file for file in files if has_a_reader(file)]
+    return []
 
 
 def inspect_step(run: Run, step: int) -> Inspection:

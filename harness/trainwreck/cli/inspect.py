@@ -28,7 +28,10 @@ def inspect(
     all_jobs: AllJobs = False,
     data: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Find the samples in this JSONL, JSON, CSV, Parquet or text file."),
+        typer.Option(
+            metavar="FILE",
+            help="Find the samples in this JSONL, JSON, CSV, Parquet or text file. By default, the script's own.",
+        ),
     ] = None,
     top: Annotated[
         int,

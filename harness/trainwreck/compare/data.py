@@ -17,6 +17,7 @@ from trainwreck.run.samples import Sample, Token
 
 SHOWN_TOKENS = 4
 ALIGNED_SHARE = 0.9
+_ANSWERS = {"label": "label", "target": "target", "end_label": "end position", "labels": "list of labels"}
 _PREDICTED = ("its own token", "the next token", "the token after the next")
 
 
@@ -136,9 +137,10 @@ def _example(step: Step, row: int | None) -> list[str]:
     if len(found[0]) != 1 or len(found[1]) != 1:
         return []
     (before,), (after,) = found
-    for name in ("label", "target"):
+    for name, noun in _ANSWERS.items():
         if name in before.answers and name in after.answers and before.answers[name] != after.answers[name]:
-            return [f"The {name} of row {row} is {changed(before.answers[name], after.answers[name])}."]
+            worded = contrasted if name == "labels" else changed
+            return [f"The {noun} of row {row} is {worded(before.answers[name], after.answers[name])}."]
     return _first_other_token(before, after) if before.tokens and after.tokens else []
 
 

@@ -26,14 +26,21 @@ class Seen:
     targets: int | None = None  # a hash
     inputs: Sequence[float] | None = None
     outputs: Sequence[float] | None = None
+    further_targets: int | None = None  # a hash
 
     @property
     def content(self) -> tuple[int, ...]:
-        return self.length, self.supervised or 0, self.tokens or 0, self.targets or 0
+        return (
+            self.length,
+            self.supervised or 0,
+            self.tokens or 0,
+            self.targets or 0,
+            self.further_targets or 0,
+        )
 
 
 Both = tuple[list[Seen], list[Seen]]
-_OPTIONAL = ("supervised", "loss", "tokens", "targets", "inputs", "outputs")
+_OPTIONAL = ("supervised", "loss", "tokens", "targets", "inputs", "outputs", "further_targets")
 
 
 def samples_at(old: Side, new: Side, step: int, thorough: bool) -> Both:
@@ -71,7 +78,8 @@ def _printed(side: Side, step: int) -> list[Seen]:
     try:
         for event in events if len(events) == len(side.run.ranks) else ():
             figures = format.unpack(event.samples, format.SAMPLE)
-            found += _from_figures(figures, event.tokens, event.targets, event.inputs, event.outputs)
+            prints = event.tokens, event.targets, event.inputs, event.outputs, event.further_targets
+            found += _from_figures(figures, *prints)
     except ValueError:  # edited, with its checksum renewed
         return []
     return found
@@ -96,7 +104,11 @@ def _seen(sample: Sample) -> Seen:
     taught = (*(token.supervised for token in sample.tokens), *np.nan_to_num(answers).tolist())
     loss = 0.0 if sample.supervised_tokens == 0 else sample.loss
     tokens, targets = (hash(part) if part else None for part in (ids, taught))
-    return Seen(sample.row, sample.length, sample.supervised_tokens, loss, tokens, targets)
+    further = [
+        np.ravel(sample.answers[name]).tolist() for name in ("end_label", "labels") if name in sample.answers
+    ]
+    seen = Seen(sample.row, sample.length, sample.supervised_tokens, loss, tokens, targets)
+    return replace(seen, further_targets=hash(tuple(further[0]))) if further else seen
 
 
 def _in_order(old: list[Seen], new: list[Seen]) -> Both:
@@ -106,6 +118,8 @@ def _in_order(old: list[Seen], new: list[Seen]) -> Both:
     }
     if "supervised" in unknown and any(one.supervised is not None for one in (*old, *new)):
         unknown["targets"] = None
+    if "further_targets" in unknown and any(one.further_targets is not None for one in (*old, *new)):
+        unknown["loss"] = None  # an earlier release took only a span's start for its loss
     if "tokens" in unknown and "inputs" in unknown and "loss" not in unknown:
         unknown["outputs"] = None  # sorted by their losses, near ties could be matched wrongly
 

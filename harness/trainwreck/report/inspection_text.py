@@ -1,6 +1,7 @@
 """A step's samples for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from trainwreck.analysis.inspection import Inspection
 from trainwreck.analysis.sources.attribution import Source
@@ -8,13 +9,14 @@ from trainwreck.analysis.step_samples import is_costly
 from trainwreck.report.marked_tokens import legend, marked_lines
 from trainwreck.report.style import PLAIN, Style
 from trainwreck.report.text import counted, figure, plain
-from trainwreck.run.samples import Sample
+from trainwreck.run.samples import Sample, answer_span
 
 INDENT = "   "
 PIPE_WIDTH = 100
 MOST_NUMBERS = 8
 MOST_SOURCES = 8
 WHOLE = 0.9
+SPAN_CHARACTERS = 80
 
 
 def inspection_text(inspection: Inspection, style: Style = PLAIN, *, top: int, full: bool = False) -> str:
@@ -67,7 +69,7 @@ def sample_facts(sample: Sample) -> list[str]:
         figures.append(f"{sample.supervised_tokens:,} of {counted(sample.length, 'token')} supervised")
     facts = [", ".join(figures)]
     if sample.answers:
-        facts.append(_answers(dict(sample.answers)))
+        facts.append(answers_text(sample))
     if sample.row_note:
         facts.append(f"Row: {plain(sample.row_note)}")
     if sample.other_inputs:
@@ -76,12 +78,28 @@ def sample_facts(sample: Sample) -> list[str]:
     return facts
 
 
-def _answers(answers: dict[str, float]) -> str:
+def answers_text(sample: Sample) -> str:
+    answers: Mapping[str, Any] = sample.answers
+    if "end_label" in answers:
+        return f"Answer {_span(sample, 'label')}, prediction {_span(sample, 'prediction')}"
     if answers.keys() == {"pair", "chosen", "margin"}:
         side = "chosen" if answers["chosen"] else "rejected"
         return f"The {side} side of pair {answers['pair']:g}, whose margin is {answers['margin']:.4g}"
-    listed = ", ".join(f"{plain(name)} {value:.6g}" for name, value in answers.items())
+    listed = ", ".join(f"{plain(name)} {_number_or_classes(value)}" for name, value in answers.items())
     return listed[:1].upper() + listed[1:]
+
+
+def _span(sample: Sample, name: str) -> str:
+    span = answer_span(sample.answers, name)
+    text = "".join(token.text for token in sample.tokens[span]).strip()
+    quoted = (
+        f"'{plain(text[:SPAN_CHARACTERS])}{'...' * (len(text) > SPAN_CHARACTERS)}' " if sample.text else ""
+    )
+    return f"{quoted}(tokens {span.start} to {span.stop - 1})"
+
+
+def _number_or_classes(value: float | list[int]) -> str:
+    return str(value) if isinstance(value, list) else f"{value:.6g}"
 
 
 def _heading(inspection: Inspection, style: Style) -> list[str]:
@@ -95,7 +113,9 @@ def _heading(inspection: Inspection, style: Style) -> list[str]:
         lines.append(legend(inspection.costly_above, style))
     elif inspection.kept and not any(sample.text for sample in inspection.samples):
         lines.append("The recording holds no text for this step.")
-    if inspection.sources is None and any(s.row is None and s.text for s in inspection.samples):
+    if inspection.data_file:
+        lines.append(f"The sources are in {plain(inspection.data_file)}.")
+    elif any(s.row is None and s.text for s in inspection.samples):
         lines.append("Some rows are unknown: --data FILE finds them by their content.")
     return lines
 

@@ -160,6 +160,8 @@ class LabelledRun:
     remarks: tuple[str, ...] = ()  # what a log's reader had to assume or leave out. `label` ends in them too
     job: int = 0  # the same for the runs of one command or script, and higher for one that began later
     number: int | None = None  # among all the runs in its folder, where only some were chosen
+    script: str | None = None  # that made a recording
+    has_arguments: bool = False
 
 
 def with_remarks(name: str, remarks: Sequence[str]) -> str:

@@ -51,7 +51,7 @@ def without_text(labelled: LabelledRun) -> LabelledRun:
         batches=_BlankBatches(run.batches, keeps_losses=True),
     )
     alarms = tuple(map(_alarm, labelled.alarms))
-    return replace(labelled, label=label, run=bare, alarms=alarms, remarks=remarks)
+    return replace(labelled, label=label, run=bare, alarms=alarms, remarks=remarks, script=None)
 
 
 def without_tokens(run: Run) -> Run:

@@ -36,8 +36,9 @@ class Sample:
     text: Private[str | None]  # None under --no-text, and where there was no tokenizer or no text
     tokens: Sequence[Token] = ()  # empty under --no-text; an encoder-decoder's target follows its source
     other_inputs: Public[Mapping[str, Sequence[int]]] = field(default_factory=dict)  # images, audio: shapes
-    # `label` and `prediction`, or `target` and `output`, or `pair`, `chosen` and `margin`. Empty under --no-text
-    answers: Mapping[str, float] = field(default_factory=dict)
+    # `label` and `prediction`, with `end_label` and `end_prediction` for a span; or the lists `labels` and
+    # `predictions`; or `target` and `output`; or `pair`, `chosen` and `margin`. Empty under --no-text
+    answers: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rank: int, figures: Sequence[Any], note: str | None, text: str | None, **more: Any) -> Self:
@@ -46,6 +47,12 @@ class Sample:
         loss = loss if flags & MEASURED and supervised else None
         row, supervised = (None if figure == UNKNOWN else figure for figure in (row, supervised))
         return cls(rank, micro_batch, row, note, loss, None, supervised, length, text, **more)
+
+
+def answer_span(answers: Mapping[str, Any], name: str) -> slice:
+    """Of a sample's tokens, for `label` or `prediction`. It is empty where it lies outside them."""
+    start, end = (int(np.nan_to_num(answers[key])) for key in (name, f"end_{name}"))
+    return slice(start, end + 1) if min(start, end) >= 0 else slice(0, 0)
 
 
 def by_share(costed: Sequence[tuple[float | None, Sample]]) -> list[Sample]:
@@ -68,9 +75,10 @@ class SampleColumns:
     step: int
     rank: int
     figures: NDArray[np.void]  # of dtype format.SAMPLE
-    answers: Mapping[str, Sequence[float]]
+    answers: Mapping[str, Sequence[Any]]
     texts: Sequence[str | None] = ()
-    targets: Sequence[str | None] = ()  # the supervised part of each text
+    targets: Sequence[str | None] = ()  # the supervised part of each text, or its answer
+    predictions: Sequence[str | None] = ()  # of an answer
 
 
 class DamagedBatch(InputError):

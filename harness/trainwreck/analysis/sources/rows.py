@@ -39,13 +39,21 @@ def read_rows(path: Path) -> Iterator[Row]:
         raise InputError(f"cannot read {path}: {error}.") from error
 
 
+def has_a_reader(path: Path) -> bool:
+    """A file of any other name is read as lines of text, for want of a better way."""
+    return _suffix(path) in (*_READERS, ".parquet", ".txt")
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def _records(path: Path) -> Iterator[Record]:
-    name = path.name.lower()
-    suffix = Path(name.removesuffix(".gz")).suffix
+    suffix = _suffix(path)
     if suffix == ".parquet":
         yield from _parquet(path)
         return
-    opener = gzip.open if name.endswith(".gz") else open
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
         if "\0" in file.read(4):
             raise ValueError("it is not UTF-8 text. Save it as UTF-8 JSONL, JSON, CSV or text, or as Parquet")

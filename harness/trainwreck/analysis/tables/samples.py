@@ -21,7 +21,7 @@ _CHUNK = 50_000  # samples at a time, to bound the memory
 def sample_rows(run: Run, decoded: Collection[str]) -> Iterator[Row]:
     """Every sample of the batches that were kept, and of the other steps the figures that their events hold.
 
-    Of `text` and `target`, only those in `decoded` need be filled.
+    Of `text`, `target` and `prediction`, only those in `decoded` need be filled.
     """
     kept: dict[int, set[int]] = {rank.rank: set() for rank in run.ranks}
     for batch in run.batches.columns(decoded):
@@ -56,9 +56,13 @@ def _columns(figures: NDArray[np.void], steps: Any, rank: int) -> list[Any]:
 
 
 def _words(batch: SampleColumns) -> list[Any]:
-    """A classifier's target is its label, and a regression's its value."""
-    targets = batch.answers.get("label", batch.answers.get("target"))
-    predictions = batch.answers.get("prediction", batch.answers.get("output"))
+    """A classifier's target is its label or their list, a regression's its value, and a span's its text."""
+    if batch.predictions:
+        return [batch.texts, batch.targets, batch.predictions]
+    targets, predictions = (
+        next(filter(None, map(batch.answers.get, names)), None)
+        for names in (("label", "labels", "target"), ("prediction", "predictions", "output"))
+    )
     return [
         batch.texts or repeat(None),
         map(_whole, targets) if targets else batch.targets or repeat(None),
@@ -66,8 +70,12 @@ def _words(batch: SampleColumns) -> list[Any]:
     ]
 
 
-def _whole(value: float) -> Any:
-    return int(value) if float(value).is_integer() and abs(value) < 2**53 else scalar(value)
+def _whole(value: float | list[int]) -> Any:
+    return (
+        int(value)
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+        else scalar(value)
+    )
 
 
 def token_rows(run: Run) -> Iterator[Row]:

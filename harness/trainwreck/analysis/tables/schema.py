@@ -130,7 +130,7 @@ TABLES = {
     "metrics": _long("step name value", _metrics),
     "samples": _long(
         "phase step rank row length supervised loss text target prediction",
-        lambda source: sample_rows(source.run, {"text", "target"} & set(source.columns)),
+        lambda source: sample_rows(source.run, {"text", "target", "prediction"} & set(source.columns)),
     ),
     "tokens": _long("step rank row sample position id text supervised loss", lambda one: token_rows(one.run)),
     "layers": _long("step layer grad_norm", _layers),

@@ -1,5 +1,6 @@
 """One micro-batch on the host, split into samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ class Samples:
     tokens: NDArray[np.void]  # of dtype format.TOKEN
     notes: list[str | None]
     other_inputs: dict[str, list[int]]
-    answers: dict[str, list[float]]
+    answers: dict[str, list[Any]]
     is_whole: bool = True
 
 
@@ -55,7 +56,7 @@ class HostBatch:
         )
         self.is_batch_first = True  # false where nothing shows that
         self.classes: NDArray[Any] | None = None  # the targets of a loss with one for each sequence
-        self.answers: dict[str, list[float]] = {}  # for each sequence: its label and prediction, say
+        self.answers: dict[str, list[Any]] = {}  # for each sequence: its label and prediction, say
         self.token_loss: NDArray[Any] | None = None  # shaped as the targets: the labels, or else the ids
         self.supervised: NDArray[Any] | None = None
         self.sequence_loss: NDArray[Any] | None = None  # where the loss is not a sum over tokens
@@ -165,3 +166,6 @@ class HostBatch:
                 openings.append(sequence * width + (start + span.start if sequence == previous else 0))
                 previous = sequence
         return np.array(openings)
+
+
+Reading = Callable[[HostBatch], object]  # lays what was fetched over the batch, once that is on the host

@@ -3,7 +3,7 @@
 Each reader sets its tensors aside, and returns what lays them over the batch once they are on the host.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -11,15 +11,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainwreck.recorder.batches.batch import HostBatch
+from trainwreck.recorder.batches import answers
+from trainwreck.recorder.batches.batch import HostBatch, Reading
 from trainwreck.recorder.batches.tensors import Fed, token_ids
 from trainwreck.recorder.tensors import saved_tensors
 from trainwreck.recorder.tensors.graph import ignored_index, nodes_below
 from trainwreck.recorder.tensors.transfer import Fetched, fetch
-from trainwreck.run import format
 from trainwreck.run.tokens import IGNORED
-
-Reading = Callable[[HostBatch], object]
 
 _SEARCHED_NODES = 48
 _ON_NUMBERS = ("MseLoss", "SmoothL1Loss", "HuberLoss", "BinaryCrossEntropy")
@@ -53,34 +51,21 @@ def from_graph(fed: Fed, loss: torch.Tensor) -> Reading | None:
         if name.startswith("NllLoss") and (targets := saved_tensors.read(node, "target")) is not None:
             log_probs = saved_tensors.read(node, "self")
             if log_probs is not None and log_probs.ndim > 1 and _fits(fed, targets.numel()):
-                ignored, is_a_class = ignored_index(node), targets.numel() == fed.shape[0]
-                if is_a_class:
-                    log_probs, targets = _of_kept_sequences(log_probs), _of_kept_sequences(targets)
-                picked = log_probs.detach().gather(1, targets.clamp(0, log_probs.shape[1] - 1).unsqueeze(1))
-                if not is_a_class:
-                    picked, targets = (_without_virtual_tokens(fed, one) for one in (picked, targets))
-                    return partial(_align, fetch(picked, is_ours=True), fetch(targets), ignored)
-                reading = partial(_set_classes, fetch(picked, is_ours=True), fetch(targets), ignored)
-                answers = {"label": fetch(targets), "prediction": fetch(log_probs.argmax(1), is_ours=True)}
-                return partial(_set_answers, answers, reading)
+                if targets.numel() == fed.shape[0]:
+                    return answers.of_classes(log_probs, targets, ignored_index(node))
+                picked = answers.at_the_targets(log_probs, targets)
+                picked, targets = (_without_virtual_tokens(fed, one) for one in (picked, targets))
+                return partial(_align, fetch(picked, is_ours=True), fetch(targets), ignored_index(node))
         elif name.startswith(_ON_NUMBERS) and (targets := saved_tensors.read(node, "target")) is not None:
-            outputs = saved_tensors.read(node, "self")
-            if outputs is not None and outputs.numel() == targets.numel() == fed.shape[0]:
-                numbers = numbers or partial(
-                    _set_answers,
-                    {
-                        "target": fetch(_of_kept_sequences(targets.flatten())),
-                        "output": fetch(_of_kept_sequences(outputs.flatten())),
-                    },
-                    None,
-                )
+            if numbers is None and (outputs := saved_tensors.read(node, "self")) is not None:
+                numbers = answers.of_numbers(fed, outputs, targets, name)
         elif name.startswith("LogSigmoid"):
             sigmoids.append(node)
     # With label smoothing, a second one has the margins turned round.
     first = min(sigmoids, key=lambda node: node._sequence_nr(), default=None)
     margins = saved_tensors.read(first, "self") if first else None
     if margins is not None and 2 * margins.numel() == fed.shape[0]:
-        return partial(_set_pairs, fetch(margins))
+        return answers.of_pairs(margins)
     return numbers
 
 
@@ -120,36 +105,10 @@ def _fits(fed: Fed, losses: int) -> bool:
     return not rest and (width == 1 or width - fed.virtual_tokens in widths)
 
 
-def _of_kept_sequences(per_sequence: torch.Tensor) -> torch.Tensor:
-    return per_sequence.detach()[: format.kept_sequences(len(per_sequence))]
-
-
 def _without_virtual_tokens(fed: Fed, per_position: torch.Tensor) -> torch.Tensor:
     if not fed.virtual_tokens:
         return per_position
     return per_position.reshape(fed.shape[0], -1)[:, fed.virtual_tokens :]
-
-
-def _set_pairs(margins: Fetched, batch: HostBatch) -> None:
-    batch.sequence_loss = np.tile(np.logaddexp(0, -margins.value.ravel()), 2)
-    pairs = margins.value.size
-    batch.answers = {
-        "pair": [*range(pairs), *range(pairs)],
-        "chosen": [1.0] * pairs + [0.0] * pairs,
-        "margin": margins.value.ravel().tolist() * 2,
-    }
-
-
-def _set_answers(answers: dict[str, Fetched], then: Reading | None, batch: HostBatch) -> None:
-    batch.answers = {name: values.value.ravel().tolist() for name, values in answers.items()}
-    if then:
-        then(batch)
-
-
-def _set_classes(log_probs: Fetched, targets: Fetched, ignored: int, batch: HostBatch) -> None:
-    kept = format.kept_sequences(len(batch.ids))
-    batch.classes = targets.value.ravel()[:kept]
-    batch.sequence_loss = np.where(batch.classes != ignored, -log_probs.value.ravel()[:kept], 0)
 
 
 def _align(log_probs: Fetched, fetched_targets: Fetched, ignored: int, batch: HostBatch) -> None:
@@ -164,7 +123,7 @@ def _align(log_probs: Fetched, fetched_targets: Fetched, ignored: int, batch: Ho
         else:
             batch.token_loss, batch.supervised = losses, counted
     elif losses.shape[1] == 1:
-        _set_classes(log_probs, fetched_targets, ignored, batch)
+        answers.set_classes(log_probs, fetched_targets, ignored, batch)
     elif not batch.has_target:
         set_shifted(batch, losses, counted)
 

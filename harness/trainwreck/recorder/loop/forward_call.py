@@ -1,13 +1,13 @@
 """A forward call of the model, kept until the step ends so that it can be read and run again."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from trainwreck.recorder.batches.batch import HostBatch
+from trainwreck.recorder.batches.batch import HostBatch, Reading
 from trainwreck.recorder.batches.draws import Draw
 from trainwreck.recorder.batches.tensors import Fed, named_tensors
 from trainwreck.recorder.loop.trained_model import unwrap
@@ -39,7 +39,7 @@ class ForwardCall:
     fed: Fed | None = None  # None for hidden states on their way from one module to the next
     draws_before: int = 0  # how many batches the DataLoaders had delivered
     expected_draw: Draw | None = None  # a guess, for as long as `fed` is on the device
-    losses: list[Callable[[HostBatch], object]] = field(default_factory=list)  # each sets `batch`'s losses
+    losses: list[Reading] = field(default_factory=list)  # each sets `batch`'s losses
     batch: HostBatch | None = None  # once `fed` has been read
     draw: Draw | None = None  # what a DataLoader drew for it
     inputs: Inputs | None = None  # None where it cannot be run again

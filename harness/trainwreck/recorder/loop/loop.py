@@ -1,6 +1,7 @@
 """One thread's training loop: works out which run and which step each pass and each update belongs to."""
 
 import contextlib
+import sys
 import threading
 import weakref
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ from trainwreck.recorder.loop.step_state import StepState
 from trainwreck.recorder.loop.trained_model import trained_model_of, unwrap, weights_in
 from trainwreck.recorder.loop.unfollowed import Unfollowed
 from trainwreck.recorder.probes.memory import MIN_SPARE_BYTES
-from trainwreck.recorder.process import forward_hook
+from trainwreck.recorder.process import forward_hook, places
 from trainwreck.recorder.process.stop import Stopper
 from trainwreck.recorder.tensors import saved_tensors
 from trainwreck.recorder.tensors.transfer import Fetched, fetch
@@ -113,7 +114,9 @@ class Loop:
 
     def _name(self, run_recorder: RunRecorder, held: set[int]) -> None:
         if (trained_model := run_recorder.run.trained_model) is not None:
-            run_recorder.run.note(RunName(name=ownership.name_of(trained_model, self.driver.model, held)))
+            name = ownership.name_of(trained_model, self.driver.model, held)
+            script = places.main_script() if self._runs.options.text else None
+            run_recorder.run.note(RunName(name=name, script=script, has_arguments=len(sys.argv) > 1))
 
     def cannot_follow(self, spot: BlindSpot | None) -> None:
         if spot is not None:

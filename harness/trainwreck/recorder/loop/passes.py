@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from trainwreck.recorder.batches import token_loss
-from trainwreck.recorder.batches.batch import HostBatch
+from trainwreck.recorder.batches import answers, token_loss
+from trainwreck.recorder.batches.batch import HostBatch, Reading
 from trainwreck.recorder.batches.draws import Draw, Draws
 from trainwreck.recorder.batches.rows import unknown_rows
 from trainwreck.recorder.batches.tensors import Fed, fetch_batch, named_tensors, token_ids
@@ -64,7 +64,7 @@ def take_losses(
     if virtual_tokens := traits_of(call.model).virtual_tokens:
         fed = call.fed = replace(fed, virtual_tokens=virtual_tokens)
     with torch.no_grad():
-        reading = token_loss.from_log_probs(fed, outputs)
+        reading = token_loss.from_log_probs(fed, outputs) or answers.of_spans(fed, given, outputs)
         if reading is None and "loss" in outputs:
             reading = token_loss.from_graph(fed, outputs["loss"])
         if reading is None and "logits" in outputs and not run.loss_is_readable:
@@ -74,7 +74,7 @@ def take_losses(
 
 def _losses_from_logits(
     call: ForwardCall, fed: Fed, given: dict[str, Any], logits: torch.Tensor
-) -> token_loss.Reading | None:
+) -> Reading | None:
     traits = traits_of(call.model)
     labels, source = given.get("labels") if fed.labels else None, None
     if labels is None and (source := call.draw or call.expected_draw) and source.fed and source.fed.labels:

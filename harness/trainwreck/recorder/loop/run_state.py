@@ -16,6 +16,7 @@ from trainwreck.recorder.process.options import Options
 from trainwreck.recorder.process.places import Places
 from trainwreck.recorder.records.batch.common_tokens import CommonTokens
 from trainwreck.recorder.records.cadence import is_sampled
+from trainwreck.recorder.records.data.files import DataFiles
 from trainwreck.recorder.store.vocabulary import store_vocabulary
 from trainwreck.recorder.store.writer import RunWriter
 from trainwreck.recorder.tensors.measures import checksum_of, weight_sample
@@ -26,8 +27,11 @@ from trainwreck.run.records.settings import Settings
 
 
 class RunState:
-    def __init__(self, writer: RunWriter, options: Options, driver: Driver, places: Places) -> None:
+    def __init__(
+        self, writer: RunWriter, options: Options, driver: Driver, places: Places, data_files: DataFiles
+    ) -> None:
         self.writer, self.options, self.driver, self.places = writer, options, driver, places
+        self.data_files = data_files
         self.guard = Guard()
         self.settings: dict[str, Any] = {}
         self.tokenizer: Any = None

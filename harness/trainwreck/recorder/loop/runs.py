@@ -14,6 +14,7 @@ from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.process.guard import CannotSee, Guard
 from trainwreck.recorder.process.options import Options
 from trainwreck.recorder.process.places import Places
+from trainwreck.recorder.records.data.files import DataFiles
 from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.recorder.store.writer import RunWriter, place_in_job
 from trainwreck.run.measurements.context import LibraryWarning, WarningsHeard
@@ -32,7 +33,7 @@ class Runs:
     def __init__(self, options: Options, guard: Guard) -> None:
         self.options, self.guard = options, guard
         self.all: list[RunRecorder] = []
-        self.draws = Draws()
+        self.draws, self.data_files = Draws(), DataFiles()
         self.places = Places(options.text)
         self._warnings: set[str] = set()
         self._early_warnings: deque[LibraryWarning] = deque()
@@ -54,7 +55,7 @@ class Runs:
                 earlier.let_go_if_over()
             self._files = self._files or ProcessFiles(self.options, place_in_job()[0])
             writer = RunWriter(self._files, len(self.all), self.options.text)
-            run = RunState(writer, self.options, driver, self.places)
+            run = RunState(writer, self.options, driver, self.places, self.data_files)
             self.all.append(RunRecorder(run, self.draws, self.guard, only_curves=self._is_an_inner_loop()))
             return self.all[-1]
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,7 @@ from trainwreck.run.measurements.agreement import InputEffect
 
 LOOKS = (8, 12)  # by then, gates that start at zero have opened
 MIN_ROWS = 4
-NOISE_MULTIPLE = 10
-NEGLIGIBLE = 1e-4  # of the outputs' size
+BEYOND_DOUBT = 100  # times the noise
 _CONTENT = re.compile(
     r"pixel_values\w*|images?|videos?|audios?|input_(features|values)|encoder_hidden_states"
 )
@@ -30,7 +30,7 @@ _INTEGERS = ("input_ids", "decoder_input_ids", "labels")
 
 
 class InputEffectObserver(Probe):
-    """Writes `InputEffect` for each such input, and a second time where it had no effect."""
+    """Writes `InputEffect` for each such input, and a second time unless its effect was plain."""
 
     part = "input-effect"
 
@@ -47,22 +47,25 @@ class InputEffectObserver(Probe):
             if not content and mask is None:
                 continue
             effects = probe(run, call, functools.partial(_effects, content, mask), [call.inputs])
-            if not all(effects.values()):
-                if script_has_hooks(call.model):
-                    raise CannotSee("the script has hooks on the model, and a probe does not run them")
-                self.sleep_until(LOOKS[1] if run.nth_step < LOOKS[1] else math.inf)
-            for name, has_effect in effects.items():
-                run.note(InputEffect(name=name, has_effect=has_effect))
+            if run.nth_step < LOOKS[1] and not all(map(_is_plain, effects)):
+                self.sleep_until(LOOKS[1])
+            for effect in effects:
+                run.note(replace(effect, hooks_left_out=script_has_hooks(call.model)))
             return
 
 
-def _effects(content: dict[str, Any], mask: Any, box: Sandbox, inputs: Inputs) -> dict[str, bool]:
-    effects = {}
+def _is_plain(effect: InputEffect) -> bool:
+    return effect.rows_moved == 1 or (effect.moved or 0) > BEYOND_DOUBT * (effect.noise or 0)
+
+
+def _effects(content: dict[str, Any], mask: Any, box: Sandbox, inputs: Inputs) -> list[InputEffect]:
+    effects = []
     if content:
         usual, again = _sums(box, inputs), _sums(box, inputs)
         for name, tensor in content.items():
-            effects[name] = _differs(usual, again, _sums(box, pieces.replaced(inputs, tensor, -tensor)))
-    return effects if mask is None else effects | _effect_of_the_text(box, inputs, to_host(mask) != 0)
+            changed = _sums(box, pieces.replaced(inputs, tensor, -tensor))
+            effects.append(InputEffect(name=name, moved=_move(usual, changed), noise=_move(usual, again)))
+    return effects if mask is None else effects + _effect_of_the_text(box, inputs, to_host(mask) != 0)
 
 
 def _content_of(inputs: Inputs) -> dict[str, Any]:
@@ -83,16 +86,11 @@ def _sums(box: Sandbox, inputs: Inputs) -> NDArray[Any]:
     return np.concatenate(sums + [excerpt(one).value.ravel() for one in outputs if one.numel() > 1])
 
 
-def _differs(usual: NDArray[Any], again: NDArray[Any], changed: NDArray[Any]) -> bool:
-    """By more than a repeat does: kernels that add atomically never give the same bits twice."""
-    if usual.shape != changed.shape or usual.shape != again.shape or not np.isfinite([usual, changed]).all():
-        return not np.array_equal(usual, changed)
-    noise, moved = (float(np.abs(other - usual).max()) for other in (again, changed))
-    if moved > NOISE_MULTIPLE * noise:
-        return True
-    if not moved <= NEGLIGIBLE * np.abs(usual).max():
-        raise CannotSee("the model's outputs differ too much from one try to the next")
-    return False
+def _move(usual: NDArray[Any], other: NDArray[Any]) -> float:
+    finite = np.isfinite(usual)  # masked logits are not
+    if not finite.any() or not np.array_equal(finite, np.isfinite(other)):
+        return math.inf
+    return float(np.abs(other[finite] - usual[finite]).max() / (np.abs(usual[finite]).max() or 1))
 
 
 def _padding_mask(call: ForwardCall, inputs: Inputs) -> torch.Tensor | None:
@@ -105,7 +103,7 @@ def _padding_mask(call: ForwardCall, inputs: Inputs) -> torch.Tensor | None:
     return masks[0] if len(masks) == 1 else None
 
 
-def _effect_of_the_text(box: Sandbox, inputs: Inputs, marked: NDArray[Any]) -> dict[str, bool]:
+def _effect_of_the_text(box: Sandbox, inputs: Inputs, marked: NDArray[Any]) -> list[InputEffect]:
     """Whichever way the mask is meant, its padding is the side that holds one token. The first token may be [CLS]."""
     ids = pieces.ids_of(inputs)
     tokens = to_host(ids)
@@ -116,7 +114,6 @@ def _effect_of_the_text(box: Sandbox, inputs: Inputs, marked: NDArray[Any]) -> d
     outputs: list[Any] = [next(iter(box.run(one).values()), None) for one in (inputs, changed)]
     are_by_row = all(one is not None and one.shape[:1] == ids.shape[:1] for one in outputs)
     if len(np.unique(tokens[text])) < MIN_ROWS or not are_by_row:
-        return {}
+        return []
     usual, other = (to_host(one).reshape(len(ids), -1) for one in outputs)
-    # A row with no padding may still move.
-    return {"the unmasked tokens": bool((usual != other).any(1).mean() > 0.5)}
+    return [InputEffect(name="the unmasked tokens", rows_moved=float((usual != other).any(1).mean()))]

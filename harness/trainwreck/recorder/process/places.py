@@ -53,7 +53,7 @@ def here(role: str, keep_text: bool) -> Place | None:
 def of_frame(role: str, frame: FrameType, keep_text: bool) -> Place | None:
     """None where the frame is a library's."""
     code = frame.f_code
-    if not _is_own_code(code.co_filename):
+    if not is_own_code(code.co_filename):
         return None
     first, last, *_ = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None), (None, None))
     return _place(role, code.co_filename, first, last or first, keep_text) if first else None
@@ -75,9 +75,17 @@ def where_the_loss_is_made(keep_text: bool) -> Place | None:
 
 def defined(role: str, function: Any, keep_text: bool) -> Place | None:
     code = getattr(function, "__code__", None)
-    if code is None or not _is_own_code(code.co_filename):
+    if code is None or not is_own_code(code.co_filename):
         return None
     return _place(role, code.co_filename, code.co_firstlineno, code.co_firstlineno, keep_text)
+
+
+def main_script() -> str | None:
+    """None in a notebook, and for a module or an installed command."""
+    main = vars(sys.modules["__main__"])
+    file = main.get("__file__")
+    is_a_script = isinstance(file, str) and file.endswith(".py") and main.get("__spec__") is None
+    return short_name(str(file)) if is_a_script and is_own_code(file) else None
 
 
 def config_files() -> Iterator[Place]:
@@ -91,7 +99,7 @@ def config_files() -> Iterator[Place]:
 
 def _users_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (not _is_own_code(frame.f_code.co_filename) or _only_passes_on(frame)):
+    while frame is not None and (not is_own_code(frame.f_code.co_filename) or _only_passes_on(frame)):
         frame = frame.f_back
     return frame
 
@@ -101,7 +109,7 @@ def _only_passes_on(frame: FrameType) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_own_code(file: str) -> bool:
+def is_own_code(file: str) -> bool:
     is_generated = file.startswith("<") and not linecache.getline(file, 1)
     return is_users_file(file) and not file.startswith(_NOT_THE_USERS) and not is_generated
 

@@ -52,10 +52,12 @@ def plain_values(values: Mapping[str, Any], prefix: str = "", texts: Collection[
 
 
 def defaults_of(config: object, prefix: str = "") -> dict[str, Any]:
-    """Of a dataclass's fields, spelled as `plain_values` spells them."""
+    """Of a dataclass's fields, spelled as `plain_values` spells them. The library replaces an "auto" itself."""
     fields = dataclasses.fields(config) if dataclasses.is_dataclass(config) else ()
     defaults = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
-    return plain_values(defaults, prefix, texts=defaults)
+    return {
+        name: one for name, one in plain_values(defaults, prefix, texts=defaults).items() if one != "auto"
+    }
 
 
 class SetupObserver(Observer):
@@ -113,6 +115,7 @@ class TorchSetup(SetupObserver):
         draws = [call.draw for micro in step_state.micro_batches for call in micro.calls if call.draw]
         if draws and draws[0].is_sized and (self.run.options.probes is True or _is_stock(draws[0].dataset)):
             values["data.rows"] = len(draws[0].dataset)
+        values |= self.run.data_files.settings(self.run.options.text)
         groups = innermost(optimizer).param_groups[:MAX_GROUPS] if optimizer is not None else []
         for index, group in enumerate(groups):
             own = {name: value for name, value in group.items() if name != "params"}

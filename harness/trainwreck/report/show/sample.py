@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 
+from trainwreck.report.inspection_text import answers_text
 from trainwreck.report.table import cell
 from trainwreck.report.text import figure
 from trainwreck.run.model import Run
@@ -43,7 +44,7 @@ def _text(sample: Sample, step: int) -> Iterator[str]:
     yield "".join(marked[:MOST_STRETCHES]) + " [...]" * (len(marked) > MOST_STRETCHES)
     yield f"Its first tokens: {cell('|'.join(token.text for token in sample.tokens[:MOST_TOKENS]), 200)}"
     if sample.answers:
-        yield ", ".join(f"{name}={cell(value)}" for name, value in sample.answers.items())
+        yield cell(answers_text(sample), 300)
 
 
 def _tags(batch: Batch) -> Iterator[str]:

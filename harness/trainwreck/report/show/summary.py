@@ -101,7 +101,8 @@ def _curves(run: Run) -> list[str]:
 
 def _model(settings: dict[str, Any], tables: Database) -> Iterator[str]:
     if name := settings.get("model.name"):
-        yield cell(name)
+        revision = settings.get("model.revision")
+        yield cell(name) + (f", revision {cell(revision)[:12]}" if revision else "")
     sizes = tables.query(
         "SELECT sum(size), dtype FROM tensors WHERE phase IN ('start', 'save') GROUP BY dtype"
     ).rows
@@ -117,6 +118,8 @@ def _model(settings: dict[str, Any], tables: Database) -> Iterator[str]:
 def _data(settings: dict[str, Any], tables: Database) -> Iterator[str]:
     if size := settings.get("data.rows"):
         yield f"The training set has {counted(size, 'row')}."
+    if (files := settings.get("data.files", HIDDEN)) != HIDDEN:
+        yield f"Files that the script read: {cell(files, 200)}"
     train = "FROM samples WHERE phase = 'train'"
     ((count, distinct, mean, longest, supervised, most_labels, unlabelled, targets),) = tables.query(
         "SELECT count(*), count(DISTINCT row), avg(length), max(length), 1.0 * sum(supervised) / sum(length), "

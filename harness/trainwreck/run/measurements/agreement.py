@@ -41,10 +41,17 @@ class GenerationCache(Event, stored_in=Probe):
 
 
 class InputEffect(Event, stored_in=Probe):
-    """Whether any output changes when one input does, in a model that is given several."""
+    """How far the outputs move when one input changes, in a model that is given several."""
+
+    columns: ClassVar = {"moved": "moved", "noise": "noise"}
 
     name: Public[str]
-    has_effect: bool
+    # The largest move as a share of the largest output, and the same with no change.
+    moved: float | None = None
+    noise: float | None = None
+    rows_moved: float | None = None  # in place of those two, for a classifier's text: the share of the rows
+    hooks_left_out: bool = False  # the script has its own on the model, and a probe does not run them
+    has_effect: bool | None = None  # all that earlier releases stored
 
 
 class Pairing(Event, stored_in=Probe, parts=("pairing", "dense-pairing")):

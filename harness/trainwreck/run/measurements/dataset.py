@@ -11,6 +11,9 @@ class RepeatedAnswer(Fields):
     tokens: int
     first_row: int | None
     text: Private[str | None]  # None under --no-text, or with no tokenizer
+    # Where it first stands in a data file that the script read.
+    file: Private[str | None] = None
+    line: int | None = None
 
 
 class DatasetCounts(Event, kind="data", stored_in=Data):

@@ -32,6 +32,7 @@ class SamplePrints(Event, derived_from=Batch, parts=("fingerprints",)):
     targets: list[int] | None  # a hash of the labels, and of which tokens are in the loss
     inputs: list[list[float]] | None  # signed sums over the inputs that are not tokens
     outputs: list[list[float]] | None  # the same over the model's output, where padding cannot change it
+    further_targets: list[int] | None = None  # a hash of a span's end, or of a multi-label sample's classes
 
 
 class TensorPrints(Event, derived_from=State, parts=("fingerprints",)):

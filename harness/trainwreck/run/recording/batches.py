@@ -19,7 +19,7 @@ from trainwreck.run.recording.process import MAX_LINE_BYTES, RankLog
 from trainwreck.run.recording.validation import DAMAGE, validator
 from trainwreck.run.recording.vocabulary import Vocabulary
 from trainwreck.run.records.progress import KeptBatch, LastBatch, MicroBatch
-from trainwreck.run.samples import Batches, DamagedBatch, Sample, SampleColumns, Token, by_share
+from trainwreck.run.samples import Batches, DamagedBatch, Sample, SampleColumns, Token, answer_span, by_share
 
 T = TypeVar("T")
 _LINE_START = re.compile(rb'\{"run": ?(\d{1,9}), ?"step": ?(\d{1,9}),')
@@ -131,14 +131,19 @@ class _RankBatches:
         figures = format.unpack(batch.samples, format.SAMPLE)
         texts: list[str | None] = []
         targets: list[str | None] = []
+        predictions: list[str | None] = []
         if decoded and batch.tokens and (vocabulary := self.vocabulary):
             tokens = format.unpack(batch.tokens, format.TOKEN)
             ids, supervised = tokens["id"].tolist(), tokens["supervised"].tolist()
-            for start, end in pairwise([0, *np.cumsum(figures["length"]).tolist()]):
+            for index, (start, end) in enumerate(pairwise([0, *np.cumsum(figures["length"]).tolist()])):
                 labels = list(compress(ids[start:end], supervised[start:end])) if "target" in decoded else []
+                if "end_label" in batch.answers:
+                    own = {name: values[index] for name, values in batch.answers.items()}
+                    labels = ids[start:end][answer_span(own, "label")]
+                    predictions.append(vocabulary.text(ids[start:end][answer_span(own, "prediction")]))
                 texts.append(vocabulary.text(ids[start:end]) if end > start and "text" in decoded else None)
                 targets.append(vocabulary.text(labels) if labels else None)
-        yield SampleColumns(step, self._log.rank, figures, batch.answers, texts, targets)
+        yield SampleColumns(step, self._log.rank, figures, batch.answers, texts, targets, predictions)
 
     def samples(self, micro_batch: MicroBatch) -> Iterator[tuple[float | None, Sample]]:
         """Each with what it adds to the step's loss."""

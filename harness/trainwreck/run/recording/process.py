@@ -72,7 +72,7 @@ class RankLog:
     logged: defaultdict[str, Column] = field(default_factory=lambda: defaultdict(Column))
     events: list[Event] = field(default_factory=list)
     blind_spots: dict[str, BlindSpot] = field(default_factory=dict)
-    name: str | None = None
+    name: RunName | None = None
     vocabulary: str | None = None
     norms_are_shares: bool = False
     damaged: Counter[str] = field(default_factory=Counter)  # the lines of its process, by kind
@@ -99,7 +99,7 @@ class RankLog:
             case Settings():
                 self.settings |= valid_settings(record.values)
             case RunName():
-                self.name = record.name
+                self.name = record
             case VocabularyFile():
                 self.vocabulary = record.file and Path(record.file).name
             case BlindSpot():

@@ -17,7 +17,7 @@ from trainwreck.run.recording.process import ProcessLog, RankLog
 from trainwreck.run.recording.scrubbing import scrubbed_alarm
 from trainwreck.run.records.memory import MemoryPeaks
 from trainwreck.run.records.pauses import Pause
-from trainwreck.run.records.progress import UNTRAINED_JOB, Begin, BlindSpot, End, Layers
+from trainwreck.run.records.progress import UNTRAINED_JOB, Begin, BlindSpot, End, Layers, RunName
 
 _SHARED_FIGURES = ("learning_rate", "loss_scale", "skipped")
 _MEASURED_BY_US = ("loss", "grad_norm", "learning_rate")
@@ -62,7 +62,9 @@ class RecordingReader:
             log.forget_all_but(self._recent_steps)
         # A rank whose first line is damaged cannot be put with the others of its run.
         stray = any(Begin.kind in process.damaged for process in self._processes.values())
-        return LabelledRun(next((log.name for log in logs if log.name), ""), _run(logs, stray, is_alive))
+        named = next((log.name for log in logs if log.name), RunName(name=""))
+        run = _run(logs, stray, is_alive)
+        return LabelledRun(named.name, run, script=named.script, has_arguments=named.has_arguments)
 
 
 def _alarms(logs: list[RankLog]) -> tuple[Alarm, ...]:

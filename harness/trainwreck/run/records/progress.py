@@ -22,6 +22,8 @@ class RunName(Record, kind="name"):
     """What a report calls the run, such as its model's class. No detector gets it."""
 
     name: str
+    script: str | None = None  # the file that Python was started with. None under --no-text
+    has_arguments: bool = False  # which are not recorded
 
 
 class VocabularyFile(Record, kind="vocabulary"):
@@ -85,7 +87,8 @@ class MicroBatch(Fields):
     tokens: str | None  # packed records of `format.TOKEN`, but not under --no-text
     notes: list[str | None]  # on each sample's row
     other_inputs: dict[str, list[int]]  # images and audio, by shape
-    answers: dict[str, list[float]] = field(default_factory=dict)  # as `Sample.answers`, for each sample
+    # As `Sample.answers`, for each sample.
+    answers: dict[str, list[float] | list[list[int]]] = field(default_factory=dict)
 
 
 class KeptBatch(Record, parts=("batches",)):

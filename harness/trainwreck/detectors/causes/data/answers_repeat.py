@@ -5,14 +5,15 @@ with a few fixed answers, repeat by nature and are not judged.
 **Why it hurts.** An API's error text or a placeholder that was saved as an answer is the easiest thing in the data to
 learn. The loss falls faster than usual, and the model gives that answer to anything.
 
-**Known false alarms.** A fixed refusal that is meant to be that common. The finding quotes the answer.
+**Known false alarms.** A fixed refusal that is meant to be that common. The finding quotes the answer, and gives
+its first line in a JSON, CSV or text file that the script read.
 
 **Fix.** Read the answer. If it is junk, drop its rows or generate them again.
 """
 
 from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
 from trainwreck.detectors.dataset_counts import among, latest_counts, least_share
-from trainwreck.run.measurements.dataset import DatasetCounts
+from trainwreck.run.measurements.dataset import DatasetCounts, RepeatedAnswer
 from trainwreck.run.records.settings import Settings
 
 FEWEST_TOKENS, FEWEST_ROWS = 8, 8
@@ -34,9 +35,7 @@ def check(run: RunView) -> Fault | None:
     message = lines(
         f"{among(answer.rows, counts)} have one and the same answer, to different prompts.",
         None if answer.text is None else f"It is {answer.text!r}.",
-        None
-        if answer.first_row is None
-        else f"The first is row {answer.first_row:,} of the trainer's data set.",
+        _where_it_starts(answer),
     )
     fix = "If that answer is junk, drop its rows or generate them again. `trainwreck show targets` lists the commonest."
     evidence = {
@@ -44,5 +43,15 @@ def check(run: RunView) -> Fault | None:
         "counted": counts.rows,
         "scope": counts.scope,
         "first_row": answer.first_row,
+        "file": answer.file,
+        "line": answer.line,
     }
     return Fault("warning" if share >= WARNING_SHARE else "note", message, fix, counts.step, evidence)
+
+
+def _where_it_starts(answer: RepeatedAnswer) -> str | None:
+    if answer.file and answer.line:
+        return f"It starts on line {answer.line:,} of {answer.file}."
+    if answer.first_row is not None:
+        return f"The first is row {answer.first_row:,} of the trainer's data set."
+    return None

@@ -13,6 +13,10 @@ same caption or transcript for everything.
 from trainwreck.detectors.base import Fault, NotChecked, RunView, detector, lines
 from trainwreck.run.measurements.agreement import InputEffect
 
+NOISE_MULTIPLE = 10  # kernels that add atomically never give the same bits twice
+NEGLIGIBLE = 1e-4  # of the outputs' size
+MOST_ROWS = 0.5  # one with no padding may move though the mask is inverted
+
 
 @detector(InputEffect, at="forward", replaced="forward")
 def check(run: RunView) -> Fault | None:
@@ -21,8 +25,12 @@ def check(run: RunView) -> Fault | None:
     )
     for name in dict.fromkeys(look.name for look in looks):
         own = [look for look in looks if look.name == name]
-        if any(look.has_effect for look in own):
+        if any(map(_has_an_effect, own)):
             continue
+        if any(look.hooks_left_out for look in own):
+            raise NotChecked("The script has hooks on the model, and a probe does not run them.")
+        if any(not (look.moved or 0) <= NEGLIGIBLE for look in own):
+            raise NotChecked("The model's outputs differ too much from one try to the next.")
         if len({look.step for look in own}) < 2:
             raise NotChecked(
                 f"{name} had no effect in one batch, and no second batch was tried.",
@@ -42,3 +50,9 @@ def check(run: RunView) -> Fault | None:
             setting=name if name.isidentifier() else None,
         )
     return None
+
+
+def _has_an_effect(look: InputEffect) -> bool:
+    if look.moved is not None and look.noise is not None:
+        return look.moved > NOISE_MULTIPLE * look.noise
+    return bool(look.has_effect) if look.rows_moved is None else look.rows_moved > MOST_ROWS

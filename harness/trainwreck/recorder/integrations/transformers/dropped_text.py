@@ -10,6 +10,7 @@ from trainwreck.recorder.integrations import stages
 from trainwreck.recorder.integrations.inventory import SLOW_ROW
 from trainwreck.recorder.process.patching import Arguments, Listening, wrap
 from trainwreck.recorder.process.recorder import Recorder
+from trainwreck.recorder.records.batch.special_tokens import decoded
 from trainwreck.run.records.data import Data
 
 MOST_ROWS, MOST_PAIRS, MOST_CHATS = 2048, 64, 256  # for each line of the user's code, in each process
@@ -96,8 +97,8 @@ def rendered(recorder: Recorder, call: Arguments) -> Listening:
     tokenizer, words, lost = call.args[0], [], []
     for answer, text in zip(answers, texts, strict=False):
         if answer and not isinstance(text, str):  # through the tokenizer and back, so that both lose the same
-            answer = tokenizer.decode(tokenizer.convert_tokens_to_ids(tokenizer.tokenize(answer)))
-            text = tokenizer.decode(text)
+            answer = decoded(tokenizer, tokenizer.convert_tokens_to_ids(tokenizer.tokenize(answer)))
+            text = decoded(tokenizer, text)
         if own := Counter(words_of(answer)):
             words.append(own.total())
             lost.append((own - Counter(words_of(text))).total())

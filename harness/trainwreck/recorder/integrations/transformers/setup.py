@@ -9,6 +9,7 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 
 from trainwreck.recorder.integrations.transformers.trainer import TrainerDriver
+from trainwreck.recorder.loading.origins import origins_within
 from trainwreck.recorder.loop.step_state import StepState
 from trainwreck.recorder.records.settings import SetupObserver, defaults_of, plain_values
 
@@ -33,7 +34,7 @@ class TransformersSetup(SetupObserver):
         values["model.gradient_checkpointing"] = any(
             vars(part).get("gradient_checkpointing") is True for part in model.modules()
         )
-        return values | (_origin(config) if self.run.options.text else {})
+        return values | (_origin(model, config) if self.run.options.text else {})
 
     def defaults(self, model: torch.nn.Module) -> dict[str, Any]:
         from transformers import GenerationConfig
@@ -69,11 +70,15 @@ def _generation_settings(config: object) -> dict[str, Any]:
     return plain_values(kept, "generation_config.")
 
 
-def _origin(config: Any) -> dict[str, str]:
+def _origin(model: torch.nn.Module, config: Any) -> dict[str, str]:
     """Only of a model from the Hub: the name of a folder may be anything."""
     name = getattr(config, "name_or_path", None)
     if not isinstance(name, str) or not _HUB_NAME.fullmatch(name) or Path(name).exists():
         return {}
+    snapshot = re.compile(rf"/models--{re.escape(name.replace('/', '--'))}/snapshots/([0-9a-f]{{40}})/")
+    for file in (file for origin in origins_within(model) for file in origin.files):
+        if found := snapshot.search(str(file)):
+            return {"model.name": name, "model.revision": found[1]}
     with contextlib.suppress(ValueError):  # it is no valid name on the Hub
         if isinstance(try_to_load_from_cache(name, "config.json"), str):
             return {"model.name": name}

@@ -15,6 +15,7 @@ from trainwreck.recorder.integrations.transformers.dropped_text import last_answ
 from trainwreck.recorder.integrations.transformers.tokenizers import known_tokenizers
 from trainwreck.recorder.probes.stock import is_a_librarys
 from trainwreck.recorder.process.recorder import Recorder
+from trainwreck.recorder.records.batch.special_tokens import decoded
 
 Row: TypeAlias = dict[str, Any]
 SHORTEST_TEXT = 5  # words. A column with fewer may be an id or a category, which no one means to keep
@@ -77,8 +78,8 @@ def _decode(rows: list[_MappedRow], tokenizer: Any) -> dict[_MappedRow, str]:
     size = len(tokenizer)
     for row in rows:
         row.tokens = [[one for one in ids if one < size] for ids in row.tokens]
-        row.texts += map(tokenizer.decode, row.tokens)
-    return {row: tokenizer.decode(row.tokens[0], skip_special_tokens=True) for row in rows}
+        row.texts += [decoded(tokenizer, ids) for ids in row.tokens]
+    return {row: decoded(tokenizer, row.tokens[0], skip_special=True) for row in rows}
 
 
 def _may_be_chats(rows: list[_MappedRow], known: list[Any], tokenizer: Any) -> bool:

@@ -10,6 +10,7 @@ from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.probes.generators import undisturbed_generators
 from trainwreck.recorder.probes.replay import ProbesAreOff
 from trainwreck.recorder.probes.stock import HeldBack
+from trainwreck.recorder.records.batch.special_tokens import decoded
 from trainwreck.run.measurements.data import DroppedRows, Formatter
 from trainwreck.run.tokens import IGNORED
 
@@ -32,7 +33,7 @@ def formatter(run: RunState) -> Formatter | None:
     rows = _first_rows(source.dataset)
     with undisturbed_generators():
         formatted = _format(source.formatter, rows)
-    fed = [tokenizer.decode(ids) for ids in rows["input_ids"]][: len(formatted)]
+    fed = [decoded(tokenizer, ids) for ids in rows["input_ids"]][: len(formatted)]
     wanted = [_there_and_back(text, tokenizer) for text in formatted]
     missing = [i for i, text in enumerate(fed) if not _holds(text, wanted[i], tokenizer.all_special_tokens)]
     if missing and _was_formatted(driver.trainer.train_dataset, rows[0], wanted[0], tokenizer):
@@ -48,14 +49,14 @@ def _first_rows(dataset: Any) -> Any:
 
 def _there_and_back(text: str, tokenizer: Any) -> str:
     """So that it has lost the same case, accents and spaces as what is fed."""
-    return tokenizer.decode(tokenizer.encode(text, add_special_tokens=False))
+    return decoded(tokenizer, tokenizer.encode(text, add_special_tokens=False))
 
 
 def _was_formatted(prepared: Any, row: dict[str, Any], wanted: str, tokenizer: Any) -> bool:
     """Older trl formats even tokenized rows. It may pack or shuffle them too, so the formatter's own words count."""
     if not hasattr(prepared, "select") or "input_ids" not in prepared.column_names:
         return False
-    fed = [tokenizer.decode(ids) for ids in _first_rows(prepared)["input_ids"]]
+    fed = [decoded(tokenizer, ids) for ids in _first_rows(prepared)["input_ids"]]
     if any(_holds(text, wanted, tokenizer.all_special_tokens) for text in fed[:1]):
         return True
     own_words = wanted

@@ -14,6 +14,7 @@ from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
 from trainwreck.recorder.records.base import Observer
+from trainwreck.recorder.records.batch.special_tokens import decoded
 from trainwreck.recorder.tensors.transfer import fetch
 from trainwreck.run.measurements.update import EmptyCompletions, PreferenceFigures
 
@@ -57,10 +58,7 @@ def scored(recorder: Recorder, call: Arguments) -> Listening:
 
 def _are_empty(ids: NDArray[Any], mask: NDArray[Any], tokenizer: Any) -> NDArray[Any]:
     def is_empty(tokens: list[int]) -> bool:
-        return (
-            0 < len(tokens) <= LONGEST_EMPTY
-            and not tokenizer.decode(tokens, skip_special_tokens=True).strip()
-        )
+        return 0 < len(tokens) <= LONGEST_EMPTY and not decoded(tokenizer, tokens, skip_special=True).strip()
 
     return np.array([is_empty(row[kept != 0].tolist()) for row, kept in zip(ids, mask, strict=True)])
 

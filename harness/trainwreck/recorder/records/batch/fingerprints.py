@@ -47,11 +47,13 @@ def fingerprints_of(batch: HostBatch, samples: Samples, values: RowValues, keep_
     tokens = np.split(samples.tokens, np.cumsum(samples.figures["length"])[:-1]) if count else []
     labelled = zip(tokens, _labels(batch, samples), strict=True)
     targets = [_hash(part["id"], part["supervised"], labels) for part, labels in labelled]
+    further = samples.answers.get("end_label") or samples.answers.get("labels")
     return {
         "tokens": [_hash(part["id"]) for part in tokens] if has_tokens else None,
         "targets": targets if has_tokens or keep_text else None,
         "inputs": _projected(values.inputs, count),
         "outputs": _projected(values.outputs, count),
+        "further_targets": [_hash(np.array(one)) for one in further] if further and keep_text else None,
     }
 
 

@@ -44,6 +44,11 @@ def special_tokens(tokenizer: Any, model: Any) -> SpecialTokens:
     )
 
 
+def decoded(tokenizer: Any, ids: list[int], skip_special: bool = False) -> str:
+    """With the clean-up that its config may ask for, a BPE tokenizer would print a warning into the user's run."""
+    return tokenizer.decode(ids, skip_special_tokens=skip_special, clean_up_tokenization_spaces=False)
+
+
 def _one_id(owner: Any, name: str) -> int | None:
     value = getattr(owner, name, None)
     return value if isinstance(value, int) else None

@@ -16,7 +16,8 @@ from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.loop.trained_model import traits_of
 from trainwreck.recorder.probes.generators import undisturbed_generators
 from trainwreck.recorder.records.base import Observer
-from trainwreck.recorder.records.batch.special_tokens import special_tokens_of
+from trainwreck.recorder.records.batch.special_tokens import decoded, special_tokens_of
+from trainwreck.recorder.records.data.files import DataFiles
 from trainwreck.run.measurements.dataset import DatasetCounts, RepeatedAnswer
 from trainwreck.run.tokens import IGNORED, Grid
 
@@ -27,6 +28,7 @@ RECENT_BATCHES = 16
 FIRST_COUNT = 8  # steps
 ENDING_TOKENS = 3  # a template may put a newline or two after its terminator
 QUOTED_TOKENS = 64
+WORTH_A_SEARCH = 4  # rows with one answer
 
 
 class _Row(NamedTuple):
@@ -83,18 +85,13 @@ class Census:
         has_prompt, has_ended = has_source or len(answer) < length - 1, len(turns) < len(special)
         return _Row(length, True, has_prompt, has_ended, not has_ended and bool(labels[-1] != IGNORED))
 
-    def counts(self, tokenizer: Any, batches: int, repeated_batches: int) -> DatasetCounts:
+    def counts(self, tokenizer: Any, files: DataFiles, batches: int, repeated_batches: int) -> DatasetCounts:
         rows = list(self._rows.elements())
         longest = max(row.length for row in self._rows)
         shorter = [row for row in rows if row.has_labels and row.length < longest]
         commonest = None
         if (answer := self._commonest) is not None:
-            commonest = RepeatedAnswer(
-                rows=self._most,
-                tokens=len(answer),
-                first_row=self._first_rows.get(hash(answer.tobytes())),
-                text=None if tokenizer is None else tokenizer.decode(answer[:QUOTED_TOKENS].tolist()),
-            )
+            commonest = self._repeated(answer, tokenizer, files)
         return DatasetCounts(
             scope=self.scope,
             rows=len(rows),
@@ -110,6 +107,20 @@ class Census:
             commonest=commonest,
             batches=batches,
             repeated_batches=repeated_batches,
+        )
+
+    def _repeated(self, answer: Grid, tokenizer: Any, files: DataFiles) -> RepeatedAnswer:
+        quoted, place = answer[:QUOTED_TOKENS], None
+        if tokenizer is not None and self._most >= WORTH_A_SEARCH:
+            words = quoted[~self._is_special.take(quoted, mode="clip")]
+            place = files.first_of_several_lines(decoded(tokenizer, words.tolist()))
+        return RepeatedAnswer(
+            rows=self._most,
+            tokens=len(answer),
+            first_row=self._first_rows.get(hash(answer.tobytes())),
+            text=None if tokenizer is None else decoded(tokenizer, quoted.tolist()),
+            file=place[0] if place else None,
+            line=place[1] if place else None,
         )
 
 
@@ -161,7 +172,8 @@ class DatasetObserver(Observer):
         if self._census and self._written < self._batches:
             self._written = self._batches
             tokenizer = self.run.tokenizer if self.run.options.text else None
-            self.run.note(self._census.counts(tokenizer, self._batches, self._repeated).at(step))
+            counts = self._census.counts(tokenizer, self.run.data_files, self._batches, self._repeated)
+            self.run.note(counts.at(step))
 
 
 def _has_token_labels(batch: HostBatch) -> bool:
