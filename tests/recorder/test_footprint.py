@@ -6,14 +6,17 @@ import weakref
 
 import pytest
 import torch
+import transformers
 from peft import LoraConfig, get_peft_model
 
 from recorder import emulated, tiny
 from trainwreck.detectors.judge import judge
+from trainwreck.recorder.loop import run_recorder
+from trainwreck.recorder.loop.clipping_norms import ClippingNorms
 from trainwreck.recorder.process import watchdog
 from trainwreck.run.recording import read_recording
 from trainwreck.run.records.gradients import NanOrigin
-from watching import alarms, faults_of_the_recorder, watching
+from watching import alarms, faults_of_the_recorder, record, watching
 
 MAX_PEAK = 1.02
 
@@ -154,3 +157,37 @@ def test_the_watchdog_keeps_no_tensor_of_a_slow_step_alive(tmp_path):
             assert activations() is None
     finally:
         gc.enable()
+
+
+class Rescaling(transformers.Trainer):
+    def training_step(self, model, *args, **kwargs):
+        loss = super().training_step(model, *args, **kwargs)
+        for weight in model.parameters():
+            weight.grad.mul_(3)
+        return loss
+
+
+@pytest.mark.parametrize(
+    ("kind", "measured"), [(transformers.Trainer, [1, 2, 3, 4, 8, 9]), (Rescaling, list(range(1, 13)))]
+)
+def test_the_norms_of_clipping_stand_in_only_where_they_are_the_recorders_own(
+    kind, measured, tmp_path, monkeypatch
+):
+    steps, measure, original = [], run_recorder.gradient_norms, torch._foreach_norm
+
+    def train():
+        trainer = tiny.trainer(kind=kind, max_steps=12)
+        monkeypatch.setattr(
+            run_recorder,
+            "gradient_norms",
+            lambda *given: steps.append(trainer.state.global_step + 1) or measure(*given),
+        )
+        trainer.train()
+
+    shared = record(train, tmp_path / "shared")
+    assert steps == measured and torch._foreach_norm is original
+    monkeypatch.setattr(ClippingNorms, "are_wanted", lambda *_: False)
+    own = record(train, tmp_path / "own")
+    assert len(own.curve("grad_norm")) == 12
+    assert shared.curve("grad_norm").values.tolist() == own.curve("grad_norm").values.tolist()
+    assert shared.layer_gradients.norms.tolist() == own.layer_gradients.norms.tolist()

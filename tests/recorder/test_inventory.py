@@ -27,6 +27,7 @@ PATCHES = [
     inventory.PREPARATION,
     inventory.SCORING,
     inventory.SLOW_ROW,
+    inventory.NORMS,
     *inventory.ADDITIONS,
     *inventory.MEASURING,
     *chain(*inventory.CHANGES.values()),

@@ -1,8 +1,10 @@
 """A Run: all that a detector may know. It holds no case id, command line, path, run name or console text."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from functools import cached_property
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -83,6 +85,18 @@ class LayerGradients:
     norms: Floats
 
 
+class _Events(tuple[Event, ...]):
+    """Sorted into kinds once, for all the detectors."""
+
+    @cached_property
+    def by_kind(self) -> dict[type, list[Any]]:
+        found = defaultdict(list)
+        for event in self:
+            for kind in type(event).__mro__:
+                found[kind].append(event)
+        return found
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """One training run, from a recording or a log.
@@ -105,12 +119,16 @@ class Run:
     remedies: Mapping[str, str] = field(default_factory=dict)  # how to let it see, for some of them
     damaged: Mapping[str, int] = field(default_factory=dict)  # lines that could not be read, by their kind
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.events, _Events):
+            object.__setattr__(self, "events", _Events(self.events))
+
     def curve(self, name: str) -> Series:
         return self.curves.get(name, EMPTY)
 
     def events_of(self, kind: type[E]) -> list[E]:
         """In the order of their steps, and then of their ranks."""
-        return [event for event in self.events if isinstance(event, kind)]
+        return list(cast(_Events, self.events).by_kind.get(kind, ()))
 
     @property
     def saved(self) -> SavedModel | None:

@@ -28,7 +28,8 @@ from trainwreck.watching.pace import Pace
 from trainwreck.watching.relay import OnFinding, Relay
 
 RECENT_STEPS = 5000  # keeps memory flat; `diagnose` reads every step
-POLL_SECONDS = 0.5
+POLL_SECONDS, LONGEST_POLL_SECONDS = 0.5, 2.0
+POLL_SHARE = 0.1  # of the time for which the latest run has lasted
 LASTING_STEPS, LONGEST_WAIT = 8, 200  # an alarm has lasted if it already held a quarter of the run ago
 
 RunKey = tuple[Path, int]  # the files of the run's first rank, and its number there
@@ -67,6 +68,7 @@ class LiveJudge:
         self._looking = Lock()
         self._process = os.getpid()
         self._broken = False
+        self._latest_began: float | None = None
 
     def start(self) -> None:
         self._done = Event()
@@ -96,8 +98,14 @@ class LiveJudge:
                 warn(f"findings are no longer shown during the run: {error!r}")
 
     def _keep_looking(self, done: Event) -> None:
-        while not done.wait(POLL_SECONDS):
+        while not done.wait(self._seconds_to_wait()):
             self.look()
+
+    def _seconds_to_wait(self) -> float:
+        """Each look costs a millisecond or two. They stay frequent where something is waiting to act on a finding."""
+        if self._latest_began is None or self._stop_file or self._relay:
+            return POLL_SECONDS
+        return min(max(POLL_SHARE * (time.time() - self._latest_began), POLL_SECONDS), LONGEST_POLL_SECONDS)
 
     def _runs(self) -> list[list[RankLog]]:
         own = self._files.own()
@@ -109,6 +117,7 @@ class LiveJudge:
         runs = [run for run in self._reader.grouped(logs) if any(map(self._files.is_own, run))]
         ours = [run for run in runs if run[0].job not in left_to_others]
         self.saw_training, self.speaks = bool(runs), bool(ours) or not runs
+        self._latest_began = max((run[0].time for run in ours), default=None)
         return ours
 
     def _judge(self, index: int, logs: list[RankLog], running: bool) -> None:

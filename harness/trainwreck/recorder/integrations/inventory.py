@@ -74,6 +74,7 @@ PATCHES = [
     Patch(_MODULE, "Module.zero_grad", "pytorch.steps:zeroed", "calls"),
     Patch("torch.nn.utils.clip_grad", "clip_grad_norm_", "pytorch.steps:clipped", "clipping", ("max_norm",)),
     Patch("torch.nn.utils", "clip_grad_norm_", "pytorch.steps:share_clip", "clipping", takes_the_owner=True),
+    Patch("accelerate.accelerator", "Accelerator.clip_grad_norm_", "pytorch.steps:norms_taken", "clipping"),
     Patch("accelerate.accelerator", "Accelerator.clip_grad_norm_", "pytorch.steps:clipped", "clipping", ("max_norm",)),
     Patch("torch.utils.data.sampler", "BatchSampler.__init__", _ONLY_THE_PLACE, "places", place="loader"),
     Patch("warnings", "warn", "library_warnings:hear_warnings", "warnings", takes_the_owner=True),
@@ -156,6 +157,9 @@ SLOW_ROW = Patch("transformers", "PreTrainedTokenizer.prepare_for_model", "trans
 # Only from the forward call to the backward pass of a sampled step. The graph keeps no trace of a constant's value.
 ADDITIONS = [Patch("torch", f"Tensor.{name}", "trainwreck.recorder.records.graph.constants:Additions", "loss-terms",
                    takes_the_owner=True) for name in ("__add__", "__radd__", "__iadd__")]
+# Only while a Trainer clips its gradients.
+NORMS = Patch("torch", "_foreach_norm", "trainwreck.recorder.loop.clipping_norms:ClippingNorms", "clipping",
+              takes_the_owner=True)
 
 
 def _for_why(module: str, target: str, installer: str) -> Patch:

@@ -12,6 +12,7 @@ import torch
 
 from trainwreck.recorder.batches.draws import Draws
 from trainwreck.recorder.loop import passes, settings
+from trainwreck.recorder.loop.clipping_norms import ClippingNorms
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import StepState
@@ -33,6 +34,7 @@ class RunRecorder:
         self.run, self._draws, self._process_guard = run, draws, process_guard
         self.passes_per_step = 0
         self.optimizer: weakref.ref[Any] | None = None
+        self.clipping_norms = ClippingNorms(run)
         self._nan_watch = NanWatch(run)
         extra = [kind for library in libraries.loaded for kind in library.observers]
         self._at_start = {part: one for library in libraries.loaded for part, one in library.at_start.items()}
@@ -90,7 +92,7 @@ class RunRecorder:
             return
         if run.steps_taken % REFRESH_INTERVAL == 0 and step_state.backward_passes == 1:
             run.trained_model.refresh()
-        if step_state.backward_passes >= self.passes_per_step:
+        if step_state.backward_passes >= self.passes_per_step and not self.clipping_norms.stand_in:
             norms = run.guard("gradients", gradient_norms, run.trained_model, step_state.loss_scale, returned)
             step_state.norms = step_state.norms_by_run[self] = norms
 
@@ -110,7 +112,7 @@ class RunRecorder:
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:
         """With no optimizer, the update has already been made."""
         run, step_state.updating = self.run, True
-        step_state.norms = step_state.norms_by_run.get(self)
+        step_state.norms = self.clipping_norms.settle(step_state.norms_by_run.get(self))
         if not run.steps_taken:
             run.describe({"wrappers": step_state.wrappers, "grad_scaler": step_state.scaler is not None})
             if optimizer is None:

@@ -83,7 +83,7 @@ def gradient_norms(
     with torch.no_grad():
         grads = [local(grad) for grad in grads] if trained_model.sharded else grads
         norms = torch._foreach_norm(grads, 2, torch.float32 if narrow else None)
-        return GradientNorms(names, _stacked(norms), copies, scale)
+        return GradientNorms(names, stacked(norms), copies, scale)
 
 
 def _copies(grad: torch.Tensor, trained_model: TrainedModel) -> int:
@@ -108,7 +108,7 @@ def spread_out(items: Sequence[T], count: int = SKETCHED_TENSORS) -> list[T]:
 def sketch(tensors: Sequence[torch.Tensor]) -> Fetched:
     """The same few values of each tensor every time: a row for each tensor."""
     with torch.no_grad():
-        return _stacked([values_at(one, _positions(one.numel(), one.device)) for one in tensors])
+        return stacked([values_at(one, _positions(one.numel(), one.device)) for one in tensors])
 
 
 @functools.lru_cache(maxsize=256)
@@ -117,7 +117,7 @@ def _positions(size: int, device: torch.device) -> Any:
         return torch.from_numpy(np.random.default_rng(0).integers(size, size=SKETCHED_VALUES)).to(device)
 
 
-def _stacked(parts: Sequence[Any]) -> Fetched:
+def stacked(parts: Sequence[Any]) -> Fetched:
     try:
         return fetch(torch.stack(parts), is_ours=True)
     except RuntimeError:  # they are on several devices

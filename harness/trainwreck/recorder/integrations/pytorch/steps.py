@@ -201,6 +201,13 @@ def clipped(recorder: Recorder, call: Arguments) -> Listening:
         add_call(step_state, "clip_grad_norm_", recorder.options.text, norm=fetch(norm), **limit)
 
 
+def norms_taken(recorder: Recorder, _: Arguments) -> Listening:
+    loop = recorder.loop
+    if loop.current and loop.current.clipping_norms.are_wanted(loop.step_state) and _is_heard(recorder):
+        with loop.current.clipping_norms.listening():
+            yield
+
+
 def zeroed(recorder: Recorder, _: Arguments) -> None:
     if _is_sampled(recorder):
         add_call(recorder.loop.step_state, "zero_grad", recorder.options.text)
