@@ -63,7 +63,7 @@ def sample_facts(sample: Sample) -> list[str]:
     figures = [f"rank {sample.rank}", f"micro-batch {sample.micro_batch}"]
     if sample.loss is not None:
         figures.append(f"loss {figure(sample.loss)}")
-    if sample.length and sample.supervised_tokens is None:
+    if sample.length and (sample.supervised_tokens is None or "label" in sample.answers):
         figures.append(counted(sample.length, "token"))
     elif sample.length:
         figures.append(f"{sample.supervised_tokens:,} of {counted(sample.length, 'token')} supervised")
