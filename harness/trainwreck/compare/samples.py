@@ -104,11 +104,11 @@ def _seen(sample: Sample) -> Seen:
     taught = (*(token.supervised for token in sample.tokens), *np.nan_to_num(answers).tolist())
     loss = 0.0 if sample.supervised_tokens == 0 else sample.loss
     tokens, targets = (hash(part) if part else None for part in (ids, taught))
-    further = [
-        np.ravel(sample.answers[name]).tolist() for name in ("end_label", "labels") if name in sample.answers
-    ]
-    seen = Seen(sample.row, sample.length, sample.supervised_tokens, loss, tokens, targets)
-    return replace(seen, further_targets=hash(tuple(further[0]))) if further else seen
+    rest = sample.answers.get("end_label", sample.answers.get("labels"))
+    further = None if rest is None else hash(tuple(np.ravel(rest).tolist()))
+    return Seen(
+        sample.row, sample.length, sample.supervised_tokens, loss, tokens, targets, further_targets=further
+    )
 
 
 def _in_order(old: list[Seen], new: list[Seen]) -> Both:

@@ -1,13 +1,13 @@
 """A step's samples for the terminal."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from trainwreck.analysis.inspection import Inspection
 from trainwreck.analysis.sources.attribution import Source
 from trainwreck.analysis.step_samples import is_costly
 from trainwreck.report.marked_tokens import legend, marked_lines
 from trainwreck.report.style import PLAIN, Style
+from trainwreck.report.table import cell
 from trainwreck.report.text import counted, figure, plain
 from trainwreck.run.samples import Sample, answer_span
 
@@ -79,7 +79,7 @@ def sample_facts(sample: Sample) -> list[str]:
 
 
 def answers_text(sample: Sample) -> str:
-    answers: Mapping[str, Any] = sample.answers
+    answers = sample.answers
     if "end_label" in answers:
         return f"Answer {_span(sample, 'label')}, prediction {_span(sample, 'prediction')}"
     if answers.keys() == {"pair", "chosen", "margin"}:
@@ -92,9 +92,7 @@ def answers_text(sample: Sample) -> str:
 def _span(sample: Sample, name: str) -> str:
     span = answer_span(sample.answers, name)
     text = "".join(token.text for token in sample.tokens[span]).strip()
-    quoted = (
-        f"'{plain(text[:SPAN_CHARACTERS])}{'...' * (len(text) > SPAN_CHARACTERS)}' " if sample.text else ""
-    )
+    quoted = f"'{cell(text, SPAN_CHARACTERS)}' " if sample.text else ""
     return f"{quoted}(tokens {span.start} to {span.stop - 1})"
 
 

@@ -86,13 +86,10 @@ def from_logits(
         # Labels that repeat the inputs can only be meant for the next position.
         repeated = ((labels == ids.to(labels.device, non_blocking=True)) | (labels == IGNORED)).all()
         labels = shifted if causal else torch.where(repeated, shifted, labels)
-    targets, classes = labels.flatten(), logits.shape[-1]
-    rows = max(min(_LOGITS_AT_ONCE // classes, len(targets) // _MIN_PARTS), 1)
-    # A target that is out of range would stop the whole device.
-    parts = zip(
-        logits.detach().flatten(0, -2).split(rows), targets.clamp(0, classes - 1).split(rows), strict=True
-    )
-    picked = [part.float().log_softmax(1).gather(1, wanted[:, None]) for part, wanted in parts]
+    targets = labels.flatten()
+    rows = max(min(_LOGITS_AT_ONCE // logits.shape[-1], len(targets) // _MIN_PARTS), 1)
+    parts = zip(logits.detach().flatten(0, -2).split(rows), targets.split(rows), strict=True)
+    picked = [answers.at_the_targets(part.float().log_softmax(1), wanted) for part, wanted in parts]
     return partial(_align, fetch(torch.cat(picked), is_ours=True), fetch(targets), IGNORED)
 
 

@@ -36,8 +36,9 @@ def _opened(recorder: Recorder, arguments: tuple[Any, ...], caller: FrameType | 
     path, _, flags = arguments
     if not isinstance(path, str | os.PathLike) or flags & os.O_ACCMODE != os.O_RDONLY:
         return
-    if os.fsdecode(path).lower().endswith(_SUFFIXES) and _is_for_the_script(caller):
-        recorder.runs.data_files.add(Path(os.fsdecode(path)))
+    name = os.fsdecode(path)
+    if name.lower().endswith(_SUFFIXES) and _is_for_the_script(caller):
+        recorder.runs.data_files.add(Path(name))
 
 
 def _is_for_the_script(frame: FrameType | None) -> bool:

@@ -49,8 +49,9 @@ class InputEffectObserver(Probe):
             effects = probe(run, call, functools.partial(_effects, content, mask), [call.inputs])
             if run.nth_step < LOOKS[1] and not all(map(_is_plain, effects)):
                 self.sleep_until(LOOKS[1])
+            has_hooks = script_has_hooks(call.model)
             for effect in effects:
-                run.note(replace(effect, hooks_left_out=script_has_hooks(call.model)))
+                run.note(replace(effect, hooks_left_out=has_hooks))
             return
 
 

@@ -16,7 +16,7 @@ from trainwreck.recorder.process.stacks import short_name
 _TEXT = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
 TEXT_SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT))
 MOST_FILES = 8  # the largest
-MOST_SEARCHES, BYTES_OF_A_SEARCH = 4, 2**28  # which takes about half a second
+MOST_SEARCHES, BYTES_OF_A_SEARCH = 4, 2**28  # which takes about a second
 FEWEST_LETTERS, MOST_WORDS = 16, 24
 _LONGEST_LINE = 2**24
 _BETWEEN_WORDS = rb"(?:\\u[0-9a-fA-F]{4}|\\[nrt]|[^0-9A-Za-z]){1,16}?"  # raw, or as JSON escapes it
