@@ -68,7 +68,7 @@ def trained(load, out="out", steps=5, **options):
 def test_a_repeated_answer_is_found_in_the_file_however_that_was_read(load, file, line):
     load()  # so that datasets has it in its cache, and opens nothing
     run = trained(load)
-    assert f"It starts on line {line} of data/{file}." in alarms(run)["answers-repeat"].message
+    assert f"Its words first appear on line {line} of data/{file}." in alarms(run)["answers-repeat"].message
     settings = settings_of(run)
     assert (settings["data.files"], settings["data.bytes"]) == (
         f"data/{file}",

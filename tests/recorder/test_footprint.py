@@ -13,7 +13,7 @@ from recorder import emulated, tiny
 from trainwreck.detectors.judge import judge
 from trainwreck.recorder.loop import run_recorder
 from trainwreck.recorder.loop.clipping_norms import ClippingNorms
-from trainwreck.recorder.process import watchdog
+from trainwreck.recorder.process import forward_hook, watchdog
 from trainwreck.run.recording import read_recording
 from trainwreck.run.records.gradients import NanOrigin
 from watching import alarms, faults_of_the_recorder, record, watching
@@ -191,3 +191,16 @@ def test_the_norms_of_clipping_stand_in_only_where_they_are_the_recorders_own(
     assert len(own.curve("grad_norm")) == 12
     assert shared.curve("grad_norm").values.tolist() == own.curve("grad_norm").values.tolist()
     assert shared.layer_gradients.norms.tolist() == own.layer_gradients.norms.tolist()
+
+
+def test_the_norms_are_those_before_clipping_once_another_thread_trains(tmp_path, monkeypatch):
+    trainers = []
+
+    def train():
+        trainers.append(tiny.trainer(max_steps=7, max_grad_norm=0.01))
+        monkeypatch.setattr(forward_hook, "other_threads_train", lambda: trainers[0].state.global_step >= 5)
+        trainers[0].train()
+
+    measured = record(train, tmp_path, probes=False).curve("grad_norm").values.tolist()
+    logged = [entry["grad_norm"] for entry in trainers[0].state.log_history if "grad_norm" in entry]
+    assert measured == pytest.approx(logged, rel=1e-4)

@@ -266,3 +266,12 @@ def test_a_name_that_is_no_unicode_and_a_constant_curve_are_shown(tmp_path):
     (log := tmp_path / "state.json").write_text(json.dumps({"log_history": history}))
     assert {"name": r"\ud800"} in ask(log, "SELECT DISTINCT name FROM metrics")
     assert "learning_rate: 0.0100 throughout" in run_command("show", log).out
+
+
+@pytest.mark.parametrize(("given", "is_default"), [({}, 1), ({"pad_to_multiple_of": 8}, 0)])
+def test_a_default_that_the_library_resolves_is_still_told_from_a_choice(given, is_default, tmp_path):
+    with watching(tmp_path, probes=False):
+        tiny.sft(max_steps=1, **given).train()
+    assert ask(tmp_path, "SELECT is_default FROM settings WHERE name = 'pad_to_multiple_of'") == [
+        {"is_default": is_default}
+    ]

@@ -141,6 +141,16 @@ def test_a_template_that_is_given_as_an_argument_is_not_passed_unseen(
     assert [verdict(record(run, tmp_path / one, probes=False), DROPPED) for one in "12"] == expected
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [("m.content.split('</think>')[-1]", ["found", "not checked"]), ("m.content", ["nothing", "nothing"])],
+    ids=["drops", "keeps"],
+)
+def test_a_template_that_only_joins_the_turns_is_not_passed_unseen(content, expected, chats, tmp_path):
+    run = script(chats, builds_and_renders, f"{{% for m in messages %}}{{{{ {content} }}}} {{% endfor %}}")
+    assert [verdict(record(run, tmp_path / one, probes=False), DROPPED) for one in "12"] == expected
+
+
 def test_a_text_that_is_split_into_rows_is_not_taken_for_a_cut_one(books, tmp_path):
     run = script(books.select([0]), splits, batched=True, remove_columns=books.column_names)
     run()

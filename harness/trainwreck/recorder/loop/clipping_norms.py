@@ -26,7 +26,7 @@ class ClippingNorms:
 
     @property
     def stand_in(self) -> bool:
-        return self._were_equal and not self._run.is_sampled
+        return self._were_equal and not self._run.is_sampled and not forward_hook.other_threads_train()
 
     def are_wanted(self, step_state: StepState) -> bool:
         run, model = self._run, self._run.trained_model

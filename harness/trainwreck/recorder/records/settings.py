@@ -52,12 +52,15 @@ def plain_values(values: Mapping[str, Any], prefix: str = "", texts: Collection[
 
 
 def defaults_of(config: object, prefix: str = "") -> dict[str, Any]:
-    """Of a dataclass's fields, spelled as `plain_values` spells them. The library replaces an "auto" itself."""
+    """Of a dataclass's fields, spelled as `plain_values` spells them."""
     fields = dataclasses.fields(config) if dataclasses.is_dataclass(config) else ()
     defaults = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
-    return {
-        name: one for name, one in plain_values(defaults, prefix, texts=defaults).items() if one != "auto"
-    }
+    return plain_values(defaults, prefix, texts=defaults)
+
+
+def _is_at_its_default(value: Any, default: Any) -> bool:
+    """The library replaces an "auto" with None where it has nothing to choose."""
+    return value == default or (default == "auto" and value is None)
 
 
 class SetupObserver(Observer):
@@ -69,7 +72,9 @@ class SetupObserver(Observer):
             return
         model = self.run.trained_modules[0]
         values, defaults = self.values(model, step_state, optimizer), self.defaults(model)
-        is_default = {name: values[name] == default for name, default in defaults.items() if name in values}
+        is_default = {
+            name: _is_at_its_default(values[name], one) for name, one in defaults.items() if name in values
+        }
         self.run.note(Setup(values=values, is_default=is_default))
 
     def defaults(self, model: torch.nn.Module) -> dict[str, Any]:

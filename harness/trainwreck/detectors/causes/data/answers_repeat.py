@@ -51,7 +51,7 @@ def check(run: RunView) -> Fault | None:
 
 def _where_it_starts(answer: RepeatedAnswer) -> str | None:
     if answer.file and answer.line:
-        return f"It starts on line {answer.line:,} of {answer.file}."
+        return f"Its words first appear on line {answer.line:,} of {answer.file}."
     if answer.first_row is not None:
         return f"The first is row {answer.first_row:,} of the trainer's data set."
     return None

@@ -88,10 +88,17 @@ def _may_be_chats(rows: list[_MappedRow], known: list[Any], tokenizer: Any) -> b
         return True
     if (tokenizer is None or len(known) > 1) and any(getattr(one, "chat_template", None) for one in known):
         return True  # its tokens may have been decoded with the wrong one
+    if getattr(tokenizer, "chat_template", None) and _only_joins_the_turns(tokenizer):
+        return True  # so there is no marker to look for
     special = tokenizer.special_tokens_map if tokenizer is not None else {}
     endings = [special[name] for name in ("pad_token", "eos_token", "sep_token") if special.get(name)]
     markers = Counter(marker for row in rows for marker in _markers(row, endings))
     return max(markers.values(), default=0) >= MARKED_SHARE * len(rows)
+
+
+def _only_joins_the_turns(tokenizer: Any) -> bool:
+    chat = [{"role": "user", "content": "Question?"}, {"role": "assistant", "content": "Reply."}]
+    return re.search(r"Question\?\s*Reply", _rendered(tokenizer, chat, {})[0]) is not None
 
 
 def _markers(row: _MappedRow, endings: list[str]) -> set[str]:
