@@ -167,13 +167,38 @@ class Rescaling(transformers.Trainer):
         return loss
 
 
+class Alternating(transformers.Trainer):
+    """From the fifth step, as many parameters have a gradient as before, and they are other ones."""
+
+    def training_step(self, model, *args, **kwargs):
+        first, *_, last = model.parameters()
+        first.requires_grad_(self.state.global_step < 4)
+        last.requires_grad_(self.state.global_step not in (1, 2, 3))
+        try:
+            return super().training_step(model, *args, **kwargs)
+        finally:
+            model.requires_grad_(True)
+
+
+class Unfreezing(transformers.Trainer):
+    def training_step(self, model, *args, **kwargs):
+        next(model.parameters()).requires_grad_(self.state.global_step >= 5)
+        return super().training_step(model, *args, **kwargs)
+
+
 @pytest.mark.parametrize(
-    ("kind", "measured"), [(transformers.Trainer, [1, 2, 3, 4, 8, 9]), (Rescaling, list(range(1, 13)))]
+    ("kind", "measured"),
+    [
+        (transformers.Trainer, [1, 2, 3, 4, 8]),
+        (Rescaling, list(range(1, 13))),
+        (Alternating, [1, 2, 3, 4, 8]),
+        (Unfreezing, [1, 2, 3, 4, 8, 9, 10, 11, 12]),
+    ],
 )
 def test_the_norms_of_clipping_stand_in_only_where_they_are_the_recorders_own(
     kind, measured, tmp_path, monkeypatch
 ):
-    steps, measure, original = [], run_recorder.gradient_norms, torch._foreach_norm
+    steps, measure, original = [], run_recorder.gradient_norms, torch.linalg.vector_norm
 
     def train():
         trainer = tiny.trainer(kind=kind, max_steps=12)
@@ -185,7 +210,7 @@ def test_the_norms_of_clipping_stand_in_only_where_they_are_the_recorders_own(
         trainer.train()
 
     shared = record(train, tmp_path / "shared")
-    assert steps == measured and torch._foreach_norm is original
+    assert steps == measured and torch.linalg.vector_norm is original
     monkeypatch.setattr(ClippingNorms, "are_wanted", lambda *_: False)
     own = record(train, tmp_path / "own")
     assert len(own.curve("grad_norm")) == 12

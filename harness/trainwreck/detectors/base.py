@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field
 from importlib import import_module
 from typing import Any, Literal, NoReturn, get_args
 
@@ -74,7 +74,7 @@ class RunView(Run):
 
     @classmethod
     def of(cls, run: Run, needs: Needs) -> "RunView":
-        shown: dict[str, Any] = {field.name: getattr(run, field.name) for field in fields(Run)}
+        shown: dict[str, Any] = {name: getattr(run, name) for name in Run.__dataclass_fields__}
         shown |= {name: _Hidden(kind) for kind, name in _ATTRIBUTES.items() if kind not in needs}
         return cls(**shown, needs=needs)
 

@@ -1,10 +1,11 @@
 """What the recorder and the reader agree on. docs/recording.md describes the format."""
 
-import base64
+import binascii
+import functools
 import json
 import math
 import zlib
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -44,22 +45,24 @@ _SEAL_BYTES = len(_SEAL % 0)
 
 def _fields(value: Any) -> dict[str, Any]:
     """A field is left out where it is None by default too."""
-    return {
-        name: one
-        for name, one in vars(value).items()
-        if one is not None or getattr(type(value), name, 0) is not None
-    }
+    optional = _none_by_default(value.__class__)
+    return {name: one for name, one in vars(value).items() if one is not None or name not in optional}
 
 
-_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=_fields)
+@functools.cache
+def _none_by_default(kind: Any) -> set[str]:
+    return {field.name for field in fields(kind) if field.default is None}
+
+
+_ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":"), default=_fields)
 
 
 def pack(array: NDArray[Any]) -> str:
-    return base64.b64encode(array.tobytes()).decode()
+    return binascii.b2a_base64(array.tobytes(), newline=False).decode()
 
 
 def unpack(text: str, dtype: DTypeLike) -> NDArray[Any]:
-    return np.frombuffer(base64.b64decode(text, validate=True), dtype)
+    return np.frombuffer(binascii.a2b_base64(text, strict_mode=True), dtype)
 
 
 def to_record(event: Record, run: int) -> dict[str, Any]:

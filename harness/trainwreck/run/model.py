@@ -92,8 +92,7 @@ class _Events(tuple[Event, ...]):
     def by_kind(self) -> dict[type, list[Any]]:
         found = defaultdict(list)
         for event in self:
-            for kind in type(event).__mro__:
-                found[kind].append(event)
+            found[type(event)].append(event)
         return found
 
 
@@ -135,7 +134,7 @@ class Run:
         """Of a Run that was read from a saved model, and that holds nothing else."""
         return self.events[0] if self.events and isinstance(self.events[0], SavedModel) else None
 
-    @property
+    @cached_property
     def last_step(self) -> int:
         return max((int(series.steps[-1]) for series in self.curves.values() if len(series)), default=0)
 

@@ -29,7 +29,7 @@ from trainwreck.watching.relay import OnFinding, Relay
 
 RECENT_STEPS = 5000  # keeps memory flat; `diagnose` reads every step
 POLL_SECONDS, LONGEST_POLL_SECONDS = 0.5, 2.0
-POLL_SHARE = 0.1  # of the time for which the latest run has lasted
+POLL_SHARE = 0.25  # of the time for which the latest run has lasted
 LASTING_STEPS, LONGEST_WAIT = 8, 200  # an alarm has lasted if it already held a quarter of the run ago
 
 RunKey = tuple[Path, int]  # the files of the run's first rank, and its number there

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -14,26 +15,26 @@ from trainwreck.run import format
 from trainwreck.run.tokens import IGNORED
 
 
-@dataclass(frozen=True)
+@dataclass
 class Samples:
     """A micro-batch as it is stored: `tokens` holds each sample's `length` tokens in turn."""
 
     figures: NDArray[np.void]  # of dtype format.SAMPLE
     tokens: NDArray[np.void]  # of dtype format.TOKEN
-    notes: list[str | None]
+    notes: list[str | None] | str | None
     other_inputs: dict[str, list[int]]
     answers: dict[str, list[Any]]
     is_whole: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Layout:
     """The samples without their losses."""
 
     supervised: bytes | None  # the mask that it was made for
     figures: NDArray[np.void]
     tokens: NDArray[np.void]
-    notes: list[str | None]
+    notes: list[str | None] | str | None
     positions: NDArray[np.intp]  # of each token, in the flattened batch
     owners: NDArray[np.intp]  # the sample of each token
 
@@ -77,7 +78,7 @@ class HostBatch:
     def _find_documents(self, is_masked: bool) -> list[tuple[int, int, int]]:
         """Sequence, start and end of each document. Packed ones show where their positions start again."""
         if not is_masked and self._positions is None:
-            return [(sequence, 0, self.ids.shape[1]) for sequence in range(self._kept)]
+            return list(zip(range(self._kept), repeat(0), repeat(self.ids.shape[1])))
         real = self.real[: self._kept]
         starts, ends = real.argmax(1).tolist(), (real.shape[1] - real[:, ::-1].argmax(1)).tolist()
         documents = []
@@ -102,6 +103,8 @@ class HostBatch:
         ]
 
     def documents(self) -> list[Tokens]:
+        if not self.ids.size:
+            return [self.ids.ravel()] * len(self._documents)
         return [self.ids[sequence, start:end] for sequence, start, end in self._documents]
 
     def place(self, spans: list[list[Span]]) -> None:
@@ -114,7 +117,7 @@ class HostBatch:
         if self._layout is None or self._layout.supervised != supervised:
             self._layout = self._lay_out(supervised)
         layout = self._layout
-        figures, tokens, count = layout.figures, layout.tokens, len(layout.notes)
+        figures, tokens, count = layout.figures, layout.tokens, len(layout.figures)
         figures["micro_batch"] = micro_batch
         if self.supervised is not None and self.token_loss is not None:
             losses = self._on_the_grid(np.where(self.supervised, self.token_loss, 0))
@@ -132,7 +135,8 @@ class HostBatch:
         return Samples(figures, tokens, layout.notes, self.other_inputs, answers, self._kept == len(self.ids))
 
     def _lay_out(self, key: bytes | None) -> _Layout:
-        spans = [span for document in self._spans for span in document]
+        spans = list(chain.from_iterable(self._spans))
+        *_, rows, notes, fragments = zip(*spans, strict=True) if spans else [()] * 3
         ids, shown = self.ids[: self._kept], self.real[: self._kept]
         if self.has_target and self.labels is not None:
             labels = self.labels[: self._kept]
@@ -144,15 +148,18 @@ class HostBatch:
 
         tokens, figures = np.zeros(len(positions), format.TOKEN), np.zeros(len(spans), format.SAMPLE)
         tokens["id"] = ids.take(positions)
-        figures["row"] = [format.UNKNOWN if span.row is None else span.row for span in spans]
-        figures["flags"] = [format.FRAGMENT * span.fragment for span in spans]
+        figures["row"] = [format.UNKNOWN if row is None else row for row in rows]
+        if any(fragments):
+            figures["flags"] = np.multiply(fragments, format.FRAGMENT)
         figures["length"] = np.bincount(owners, minlength=len(spans))
         if supervised is None:
             figures["supervised"] = format.UNKNOWN
         else:
             tokens["supervised"] = supervised.take(positions)
             figures["supervised"] = np.bincount(owners, tokens["supervised"], len(spans))
-        return _Layout(key, figures, tokens, [span.note for span in spans], positions, owners)
+        return _Layout(
+            key, figures, tokens, notes[0] if len(set(notes)) == 1 else list(notes), positions, owners
+        )
 
     def _on_the_grid(self, of_the_targets: NDArray[Any]) -> NDArray[Any]:
         kept = of_the_targets[: self._kept]

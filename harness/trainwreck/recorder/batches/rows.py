@@ -85,4 +85,4 @@ Rows = DrawnRows | MatchedRows | UnknownRows
 def unknown_rows(documents: Sequence[Tokens], why: str) -> list[list[Span]]:
     lengths = list(map(len, documents))
     by_length = {length: [Span(0, length, None, why)] for length in set(lengths)}
-    return [by_length[length] for length in lengths]
+    return list(map(by_length.__getitem__, lengths))

@@ -44,7 +44,7 @@ def is_integer(tensor: torch.Tensor) -> bool:
     return tensor.dtype in _INTEGERS
 
 
-@dataclass(frozen=True)
+@dataclass
 class Fed:
     """A batch's tensors, as far as the recorder reads them. They may still be on their way to the host."""
 

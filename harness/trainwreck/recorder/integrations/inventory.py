@@ -158,7 +158,7 @@ SLOW_ROW = Patch("transformers", "PreTrainedTokenizer.prepare_for_model", "trans
 ADDITIONS = [Patch("torch", f"Tensor.{name}", "trainwreck.recorder.records.graph.constants:Additions", "loss-terms",
                    takes_the_owner=True) for name in ("__add__", "__radd__", "__iadd__")]
 # Only while a Trainer clips its gradients.
-NORMS = Patch("torch", "_foreach_norm", "trainwreck.recorder.loop.clipping_norms:ClippingNorms", "clipping",
+NORMS = Patch("torch.linalg", "vector_norm", "trainwreck.recorder.loop.clipping_norms:ClippingNorms", "clipping",
               takes_the_owner=True)
 
 
@@ -241,7 +241,7 @@ ATTRIBUTES = {
     "torch.nn.modules.dropout": "_DropoutNd",
     _MODULE: "_global_forward_pre_hooks",
     "torch.nn.modules.batchnorm": "_BatchNorm track_running_stats",
-    "torch.nn:Module": "_compiled_call_impl _modules _parameters training",
+    "torch.nn:Module": "_buffers _compiled_call_impl _modules _parameters training",
     "torch.optim.lr_scheduler": "last_epoch lr_lambdas optimizer",
     "torch.optim:Optimizer": "param_groups state",
     "torch.utils.data.dataloader": """

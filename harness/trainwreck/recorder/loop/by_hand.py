@@ -21,7 +21,7 @@ class WeightsAtBackward:
     def __init__(self, trained_model: TrainedModel, returned: Mapping[int, torch.Tensor] | None) -> None:
         self._trained_model, self._versions = trained_model, _versions(trained_model)
         self._steepest: dict[str, torch.Tensor] = {}  # of an embedding, only a few rows move
-        for name, weight in spread_out(trained_model.trainable()):
+        for name, weight in trained_model.trainable(spread_out):
             grad = weight.grad if returned is None else returned.get(id(weight))
             if (
                 grad is not None

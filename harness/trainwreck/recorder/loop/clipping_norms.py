@@ -9,7 +9,8 @@ import torch
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import StepState
 from trainwreck.recorder.process import forward_hook
-from trainwreck.recorder.tensors.measures import GradientNorms, stacked
+from trainwreck.recorder.tensors.measures import GradientNorms, gradient_norms
+from trainwreck.recorder.tensors.transfer import fetch
 
 
 class ClippingNorms:
@@ -21,12 +22,12 @@ class ClippingNorms:
 
     def __init__(self, run: RunState) -> None:
         self._run = run
-        self._were_equal = False
+        self._equal_for: list[str] = []  # the parameters that had a gradient then
         self._heard: GradientNorms | None = None
 
     @property
     def stand_in(self) -> bool:
-        return self._were_equal and not self._run.is_sampled and not forward_hook.other_threads_train()
+        return bool(self._equal_for) and not self._run.is_sampled and not forward_hook.other_threads_train()
 
     def are_wanted(self, step_state: StepState) -> bool:
         run, model = self._run, self._run.trained_model
@@ -34,35 +35,42 @@ class ClippingNorms:
             return False
         is_the_first = self._heard is None and step_state.backward_passes > 0 and not step_state.updating
         return (
-            is_the_first and (self._were_equal or run.is_sampled) and not forward_hook.other_threads_train()
+            is_the_first
+            and (bool(self._equal_for) or run.is_sampled)
+            and not forward_hook.other_threads_train()
         )
 
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Only for the length of the call, since torch.compile knows the function by its identity."""
-        original, by_gradient = torch._foreach_norm, dict[int, torch.Tensor]()
+        original = torch.linalg.vector_norm
 
-        def foreach_norm(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-            norms = original(tensors, *args, **kwargs)
-            by_gradient.update(zip(map(id, tensors), norms, strict=False))
-            return norms
+        def vector_norm(*args: Any, **kwargs: Any) -> Any:
+            torch.linalg.vector_norm = original
+            self._heard = self._run.guard("clipping", self._norms_in, *args[:1])
+            return original(*args, **kwargs)
 
-        torch._foreach_norm = foreach_norm
+        torch.linalg.vector_norm = vector_norm
         try:
             yield
         finally:
-            torch._foreach_norm = original
-        assert self._run.trained_model is not None
-        gradients = [(name, weight.grad) for name, weight in self._run.trained_model.trainable()]
-        norms: Any = {name: by_gradient.get(id(one)) for name, one in gradients if one is not None}
-        if norms and all(norm is not None for norm in norms.values()):
-            self._heard = GradientNorms(list(norms), stacked(list(norms.values())), [1] * len(norms), None)
+            torch.linalg.vector_norm = original
+
+    def _norms_in(self, stack: torch.Tensor | None = None) -> GradientNorms | None:
+        """Clipping stacks the gradients' norms, and takes the norm of that. It has changed nothing yet."""
+        model = self._run.trained_model
+        assert model is not None
+        names = [name for name, weight in model.trainable() if weight.grad is not None]
+        order_is_known = names == self._equal_for or not self.stand_in
+        if order_is_known and type(stack) is torch.Tensor and stack.shape == (len(names),):
+            return GradientNorms(names, fetch(stack))
+        return gradient_norms(model, None) if self.stand_in else None
 
     def settle(self, own: GradientNorms | None) -> GradientNorms | None:
         """The step's norms, just before its update."""
         heard, self._heard = self._heard, None
         if self.stand_in and own is None:
-            self._were_equal = heard is not None
+            self._equal_for = self._equal_for if heard else []
             return heard
-        self._were_equal = own is not None and heard is not None and own.norms == heard.norms
+        self._equal_for = own.names if own and heard and own.norms == heard.norms else []
         return own

@@ -17,7 +17,7 @@ _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
 PROBED_DEVICES = {"cpu", "cuda"}  # whose random generators a probe can put back
 
 
-@dataclass(frozen=True)
+@dataclass
 class Inputs:
     """All that decides a forward pass but the weights."""
 

@@ -148,9 +148,7 @@ class RunRecorder:
         self._observers.tell("after_update", step_state)
         run.steps_taken += 1
         self._observers.wake(run.nth_step)
-        if step_state.norms is not None:
-            run.writer.layers(run.next_step, run.steps_taken, step_state.norms)
-        run.writer.step(run.next_step, step_state, figures)
+        run.writer.step(run.next_step, run.steps_taken, step_state, figures)
         self.passes_per_step = step_state.backward_passes
         run.next_step += 1
         run.ended = False

@@ -3,7 +3,7 @@
 import functools
 import re
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -99,15 +99,17 @@ class TrainedModel:
         self.refresh()
 
     def refresh(self) -> None:
-        modules = self.modules
+        """What is looked up here would take a large model several milliseconds at each use."""
         found: dict[int, tuple[str, Any]] = {}
         for prefix, module in self._prefixed():
             for name, parameter in module.named_parameters(prefix):
                 if parameter.requires_grad and id(parameter) not in self._left_out:
                     found.setdefault(id(parameter), (plain_name(name), parameter))
                 self.sharded = self.sharded or is_sharded(parameter) or "_flat_param" in name
+        parts = [part for prefix, module in self._prefixed() for part in module.named_modules(prefix=prefix)]
+        self._with_buffers = [(name, weakref.ref(part)) for name, part in parts if len(part._buffers)]
         # Between its forward and backward pass, FSDP2 shows whole weights.
-        self.sharded |= any(hasattr(type(part), "reshard") for module in modules for part in module.modules())
+        self.sharded |= any(hasattr(kind, "reshard") for kind in {type(part) for _, part in parts})
         self._named = [(name, weakref.ref(weight)) for name, weight in found.values()]
 
     def _prefixed(self) -> list[tuple[str, torch.nn.Module]]:
@@ -127,8 +129,11 @@ class TrainedModel:
         return list(found.values())
 
     def named_buffers(self) -> list[tuple[str, torch.Tensor]]:
-        named = (one for prefix, module in self._prefixed() for one in module.named_buffers(prefix))
-        return [(plain_name(name), buffer) for name, buffer in named]
+        found: dict[int, tuple[str, torch.Tensor]] = {}
+        for prefix, reference in self._with_buffers:
+            for name, buffer in () if (part := reference()) is None else part.named_buffers(prefix, False):
+                found.setdefault(id(buffer), (plain_name(name), buffer))
+        return list(found.values())
 
     def leave_out(self, weights: Collection[int]) -> None:
         """By their `id`: weights that another run trains."""
@@ -146,8 +151,11 @@ class TrainedModel:
     def middle_weight(self) -> Any:
         return self._named[len(self._named) // 2][1]() if self._named else None
 
-    def trainable(self) -> list[tuple[str, torch.nn.Parameter]]:
-        return [(name, weight) for name, reference in self._named if (weight := reference()) is not None]
+    def trainable(
+        self, choose: Callable[[list[Any]], list[Any]] = list
+    ) -> list[tuple[str, torch.nn.Parameter]]:
+        chosen = choose(self._named)
+        return [(name, weight) for name, reference in chosen if (weight := reference()) is not None]
 
 
 def trained_model_of(called: Sequence[torch.nn.Module]) -> TrainedModel:

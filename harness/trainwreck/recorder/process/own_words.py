@@ -9,6 +9,7 @@ from trainwreck.run.literals import OMITTED, is_figure
 
 _WORD = re.compile(r"\w+")
 _BETWEEN_WORDS = re.compile(r"""\\[nt]|\b[rf]{1,2}(?=["'])""")  # in source, and not in the message
+_ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 _SHAPE = r"\(?torch\.Size\(\[[\d, ]*\]\)[),.]*"
 _PIECE = re.compile(rf"{_SHAPE}|\S+")
 _NUMBER = re.compile(r"[(=]{0,2}-?(\d[\d.]*(?:e-?\d+)?)[%),.:]{0,2}")
@@ -17,12 +18,11 @@ _MARKS = re.compile(r"\W{5}")
 
 def own_words(message: str, files: tuple[str, ...]) -> str:
     """A word stays if it stands beside the same neighbour in one of the library's `files`. So do shapes and figures."""
-    pairs = [_word_pairs(file) for file in files]
     pieces = _PIECE.findall(message)
     words = [(at, word) for at, piece in enumerate(pieces) for word in _WORD.findall(piece)]
     is_own = [False] * len(words)
     for index, ((_, one), (_, other)) in enumerate(itertools.pairwise(words)):
-        if any((one, other) in known for known in pairs):
+        if any(f" {one} {other} ".encode() in _words_of(file) for file in files):
             is_own[index] = is_own[index + 1] = True
     own = {at for at, _ in words} - {at for (at, _), known in zip(words, is_own, strict=True) if not known}
     own -= {at for at in own if _MARKS.search(pieces[at])}
@@ -40,6 +40,7 @@ def own_words(message: str, files: tuple[str, ...]) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def _word_pairs(file: str) -> frozenset[tuple[str, str]]:
+def _words_of(file: str) -> bytes:
+    """With one space between them. A regular expression would take longer than several of a small model's steps."""
     source = _BETWEEN_WORDS.sub(" ", "".join(linecache.getlines(file)))
-    return frozenset(itertools.pairwise(_WORD.findall(source)))
+    return b" ".join([b"", *source.encode("ascii", "replace").translate(_ONLY_WORDS).split(), b""])

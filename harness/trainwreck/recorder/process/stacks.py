@@ -145,6 +145,12 @@ def short_name(file: str) -> str:
     if file.startswith(_STANDARD_LIBRARY):
         return file.removeprefix(_STANDARD_LIBRARY)
     try:
-        return str(Path(file).absolute().relative_to(Path.cwd()))
-    except (ValueError, OSError):
+        return _within(os.getcwd(), file)  # noqa: PTH109  # a Path takes ten times as long
+    except OSError:
         return Path(file).name
+
+
+@functools.lru_cache(maxsize=256)
+def _within(folder: str, file: str) -> str:
+    path = Path(folder, file)
+    return str(path.relative_to(folder)) if path.is_relative_to(folder) else path.name

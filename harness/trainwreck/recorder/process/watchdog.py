@@ -70,7 +70,7 @@ class _Watch:
         self._looked = time.monotonic()
         self._stack: list[stacks.Position] = []
         self._passes, self._strays = heartbeat.passes, 0
-        self._work = _work_done()
+        self._work: tuple[float, float, float] | None = None
         self._written: Pause | None = None
         self._marks = (0.0, 0.0)  # that it had reached
 
@@ -84,17 +84,19 @@ class _Watch:
             self._stack, self._passes = stack, self.heartbeat.passes
             self._strays, self._still_seconds = 0, 0.0
         marks = _mark(self._seconds), _mark(self._still_seconds)
-        if not self._strays and marks != self._marks:
+        if self._work is None:  # not at once, since most pauses are no more than a slow step
+            self._work = _work_done() if 2 * self._seconds >= REPORT_AT_SECONDS[0] else None
+        elif not self._strays and marks != self._marks:
             self._marks = marks
-            self._write(frame)
+            self._write(frame, self._work)
 
     def close(self) -> None:
         if self._written and (self.heartbeat.steps_taken != self.steps_taken or self.heartbeat in unended):
             self.heartbeat.write(replace(self._written, seconds=self._seconds, time=time.time(), over=True))
 
-    def _write(self, frame: FrameType | None) -> None:
+    def _write(self, frame: FrameType | None, before: tuple[float, float, float]) -> None:
         heartbeat, work = self.heartbeat, _work_done()
-        span, cpu_seconds, io_bytes = (now - then for now, then in zip(work, self._work, strict=True))
+        span, cpu_seconds, io_bytes = (now - then for now, then in zip(work, before, strict=True))
         self._work, recent = work, list(heartbeat.step_seconds)
         shared = stacks.shared_depth(heartbeat.stack, self._stack)
         self._written = Pause(

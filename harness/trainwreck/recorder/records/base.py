@@ -12,7 +12,7 @@ from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.process.guard import CannotSee
-from trainwreck.recorder.records.cadence import steps_to_the_next
+from trainwreck.recorder.records.cadence import is_a_milestone, steps_to_the_next
 
 
 class Observer:
@@ -33,8 +33,9 @@ class Observer:
         """From the next step on, skip all hooks except `end` until `run.nth_step` is this."""
         self.wakes_at = nth_step
 
-    def sleep_until_sampled(self) -> None:
-        self.sleep_until(self.run.nth_step + steps_to_the_next(self.run.nth_step, self.run.next_step))
+    def sleep_until_sampled(self, or_next: bool = False) -> None:
+        if not (or_next and is_a_milestone(self.run.next_step)):
+            self.sleep_until(self.run.nth_step + steps_to_the_next(self.run.nth_step, self.run.next_step))
 
     def begin(self) -> None:
         """`run.trained_model` and `run.tokenizer` are known. In a plain loop that is after the first forward pass."""

@@ -3,7 +3,6 @@
 It is plain Python, since on a few samples that costs a step less than numpy does.
 """
 
-import heapq
 import math
 from collections import deque
 from statistics import median
@@ -25,8 +24,10 @@ class BatchPriority:
         self._recent: list[deque[float]] = [deque(maxlen=HISTORY) for _ in range(3)]
         self._first = True
 
-    def of(self, loss: float | None, gradient_norm: float | None, samples: NDArray[Any]) -> float:
-        figures = [abs(loss or 0.0), math.sqrt(gradient_norm or 0.0), max([0.0, *_oddness(samples)])]
+    def of(
+        self, loss: float | None, gradient_norm: float | None, samples: NDArray[Any], odd: list[float]
+    ) -> float:
+        figures = [abs(loss or 0.0), math.sqrt(gradient_norm or 0.0), max([0.0, *odd])]
         # The first batch shows the faults that are in every batch.
         first, self._first = self._first, False
         if not math.isfinite(figures[0] + figures[2]) or first:
@@ -39,7 +40,7 @@ class BatchPriority:
         return score if math.isfinite(figures[1]) else max(score, UNSUPERVISED)
 
 
-def _oddness(samples: NDArray[Any]) -> list[float]:
+def oddness(samples: NDArray[Any]) -> list[float]:
     """Each sample's loss, which counts for less where it is a mean over few tokens."""
     counts = samples["supervised"].tolist()
     weights = {n: math.sqrt(n / (n + format.NOISY_TOKENS)) if n > 0 else 0.0 for n in set(counts)}
@@ -47,11 +48,11 @@ def _oddness(samples: NDArray[Any]) -> list[float]:
     return [loss * weights[count] if math.isfinite(loss) else math.inf for loss, count in losses]
 
 
-def summary(samples: NDArray[Any]) -> NDArray[Any]:
+def summary(samples: NDArray[Any], odd: list[float]) -> NDArray[Any]:
     """At most STEP_SAMPLES of a step's samples: the oddest few, and an even spread of the rest."""
     if len(samples) <= format.STEP_SAMPLES:
         return samples
-    oddest = heapq.nlargest(format.STEP_SAMPLES // 8, range(len(samples)), _oddness(samples).__getitem__)
+    oddest = sorted(range(len(samples)), key=odd.__getitem__, reverse=True)[: format.STEP_SAMPLES // 8]
     others = format.STEP_SAMPLES - len(oddest)
     spread = [place * (len(samples) - 1) // (others - 1) for place in range(others)]
     return samples.take(sorted({*oddest, *spread}))

@@ -75,10 +75,10 @@ class ProcessFiles:
         self.event({"event": "process", "format": format.VERSION})
 
     @_until_a_write_fails
-    def event(self, record: dict[str, Any]) -> None:
-        line = format.to_line(record)
-        self._take(len(line))
-        write_whole(self._events, line)
+    def event(self, *records: dict[str, Any]) -> None:
+        lines = b"".join(map(format.to_line, records))
+        self._take(len(lines))
+        write_whole(self._events, lines)
 
     @_until_a_write_fails
     def batch(self, record: dict[str, Any], priority: float) -> None:

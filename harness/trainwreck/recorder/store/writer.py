@@ -14,9 +14,8 @@ from trainwreck.recorder.process import endings, watchdog
 from trainwreck.recorder.process.heartbeat import Heartbeat
 from trainwreck.recorder.process.job import job_name
 from trainwreck.recorder.process.memory_use import MemoryGauge
-from trainwreck.recorder.store.batch_priority import BatchPriority, summary
+from trainwreck.recorder.store.batch_priority import BatchPriority, oddness, summary
 from trainwreck.recorder.store.files import ProcessFiles
-from trainwreck.recorder.tensors.measures import GradientNorms
 from trainwreck.run import format
 from trainwreck.run.literals import public_name
 from trainwreck.run.records.base import Record
@@ -55,22 +54,22 @@ class RunWriter:
             event = replace(event, values={public_name(name): one for name, one in event.values.items()})
         self.files.event(format.to_record(event, self._number))
 
-    def step(self, step: int, step_state: StepState, figures: dict[str, Any]) -> None:
+    def step(self, step: int, nth_step: int, step_state: StepState, figures: dict[str, Any]) -> None:
         kept = [micro.samples for micro in step_state.micro_batches if micro.samples is not None]
         samples = (
             kept[0].figures if len(kept) == 1 else np.concatenate([_NO_SAMPLES, *(s.figures for s in kept)])
         )
         packed = None
         if kept:
-            priority = self._priority.of(figures["loss"], figures["grad_norm"], samples)
+            odd = oddness(samples)
+            priority = self._priority.of(figures["loss"], figures["grad_norm"], samples, odd)
             self.files.batch(self._batch_record(step, kept), priority)
-            packed = format.pack(summary(samples))
-        self.write(Step(step=step, samples=packed, **figures))
+            packed = format.pack(summary(samples, odd))
+        events: list[Record] = [Step(step=step, samples=packed, **figures)]
+        if (norms := step_state.norms) is not None and records_layers(nth_step):
+            events.insert(0, Layers(step=step, norms=norms.by_layer(), largest=norms.largest()))
+        self.files.event(*[format.to_record(event, self._number) for event in events])
         self.heartbeat.stepped(step)
-
-    def layers(self, step: int, nth_step: int, norms: GradientNorms) -> None:
-        if records_layers(nth_step):
-            self.write(Layers(step=step, norms=norms.by_layer(), largest=norms.largest()))
 
     def about_to_feed(self, step: int, shape: list[int], samples: Samples) -> None:
         self.heartbeat.fed(step, torch.is_grad_enabled())

@@ -35,7 +35,7 @@ def mark_outputs(outputs: Mapping[str, torch.Tensor], call: Hashable) -> None:
             tensor.grad_fn.metadata.setdefault(_MARK, {})[tensor.output_nr] = (call, name)
 
 
-@dataclass(frozen=True)
+@dataclass
 class LossInputs:
     outputs: set[tuple[Hashable, str]]  # the marked outputs that the loss is computed from
     complete: bool  # nothing else that is trained feeds the loss
@@ -68,8 +68,11 @@ def is_an_output(node: torch.autograd.graph.Node, number: int) -> bool:
 
 def shape_at(node: torch.autograd.graph.Node, number: int) -> list[int]:
     """Of the tensor that a node made in the forward pass."""
-    made = node._input_metadata[number]
-    return [] if made.is_nested_tensor else [int(size) for size in made.shape]
+    return shape_of(node._input_metadata[number])
+
+
+def shape_of(metadata: Any) -> list[int]:
+    return [] if metadata.is_nested_tensor else list(map(int, metadata.shape))
 
 
 def nearest(loss: torch.Tensor, *operations: str) -> list[Any]:

@@ -2,8 +2,9 @@
 
 import functools
 import math
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -20,48 +21,60 @@ SKETCHED_VALUES = 128
 TOP_TENSORS = 3
 
 
-@dataclass(frozen=True)
+@dataclass
 class GradientNorms:
     """Before clipping, and free of any loss scale."""
 
     names: list[str]
     _measured: Fetched
-    _copies: list[int]
-    _scale: Fetched | None
+    _copies: list[int] | None = None  # of a sharded model
+    _scale: Fetched | None = None
+
+    @functools.cached_property
+    def _values(self) -> list[float]:
+        measured = self._measured.value.tolist()
+        if self._scale is None and self._copies is None:
+            return measured
+        scale = float(self._scale) if self._scale else 1.0
+        pairs = zip(measured, self._copies or [1] * len(measured), strict=True)
+        # A GradScaler that has skipped every step ends with a scale of 0.
+        return [norm / (math.sqrt(copies) * scale or math.nan) for norm, copies in pairs]
 
     @functools.cached_property
     def norms(self) -> dict[str, float]:
-        scale = float(self._scale) if self._scale else 1.0
-        measured = zip(self.names, self._measured.value.tolist(), self._copies, strict=True)
-        # A GradScaler that has skipped every step ends with a scale of 0.
-        return {name: norm / (math.sqrt(copies) * scale or math.nan) for name, norm, copies in measured}
+        return dict(zip(self.names, self._values, strict=True))
 
     @functools.cached_property
     def total(self) -> float:
-        return _norm_of(self.norms.values())
+        return _norm_of(self._values)
 
     @property
     def arrived(self) -> bool:
         return self._measured.arrived
 
     def by_layer(self) -> dict[str, float]:
-        layers = defaultdict(list)
-        for name, norm in self.norms.items():
-            layers[layer_of(name)].append(norm)
-        return {layer: float(f"{_norm_of(norms):.4g}") for layer, norms in layers.items()}
+        layers, norm_at = _layers_of(tuple(self.names)).items(), self._values.__getitem__
+        return {layer: float(f"{_norm_of(list(map(norm_at, places))):.4g}") for layer, places in layers}
 
     def largest(self) -> dict[str, float]:
-        ranked = sorted(
-            self.norms.items(), key=lambda named: -1 if math.isnan(named[1]) else named[1], reverse=True
-        )
-        return dict(ranked[:TOP_TENSORS])
+        ranks = np.nan_to_num(self._values, nan=-1).tolist() if math.isnan(self.total) else self._values
+        places = sorted(range(len(ranks)), key=ranks.__getitem__, reverse=True)[:TOP_TENSORS]
+        return {self.names[place]: self._values[place] for place in places}
 
     def non_finite(self) -> list[str]:
         return [name for name, norm in self.norms.items() if not math.isfinite(norm)]
 
 
-def _norm_of(norms: Iterable[float]) -> float:
-    return math.sqrt(sum(norm * norm for norm in norms))
+def _norm_of(norms: list[float]) -> float:
+    return math.sqrt(sum(map(operator.mul, norms, norms)))
+
+
+@functools.lru_cache(maxsize=8)
+def _layers_of(names: tuple[str, ...]) -> dict[str, list[int]]:
+    layers = defaultdict(list)
+    for place, name in enumerate(names):
+        layers[layer_of(name)].append(place)
+    return layers
 
 
 def gradient_norms(
@@ -78,7 +91,7 @@ def gradient_norms(
             grads.append(grad.coalesce().values() if grad.is_sparse else grad)
     if not grads:
         return None
-    copies = [_copies(grad, trained_model) for grad in grads] if trained_model.sharded else [1] * len(grads)
+    copies = [_copies(grad, trained_model) for grad in grads] if trained_model.sharded else None
     narrow = any(grad.element_size() < 4 for grad in grads)  # a norm of finite fp16 values can overflow
     with torch.no_grad():
         grads = [local(grad) for grad in grads] if trained_model.sharded else grads
@@ -129,7 +142,7 @@ _SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], (SKETCHED_TENSORS, SKETCHE
 
 
 def weight_sample(trained_model: TrainedModel) -> Fetched | None:
-    weights = [local(weight) for _, weight in spread_out(trained_model.trainable())]
+    weights = [local(weight) for _, weight in trained_model.trainable(spread_out)]
     weights = [weight for weight in weights if weight.numel() and not weight.is_meta]
     return sketch(weights) if weights else None
 

@@ -40,9 +40,10 @@ class Tensor:
     def below(self, stop: Callable[["Tensor"], object] = lambda _: False) -> list["Tensor"]:
         """Itself and all that it is computed from, nearest first, leaving out those at which `stop` holds."""
         found = [] if stop(self) else [self]
+        met = {self, None}
         for tensor in found:
-            unmet = (one for one in dict.fromkeys(tensor.inputs) if one and one not in found)
-            found += [one for one in unmet if not stop(one)]
+            found += [one for one in dict.fromkeys(tensor.inputs) if one not in met and one and not stop(one)]
+            met.update(tensor.inputs)
         return found
 
     def source(self) -> "Tensor | None":

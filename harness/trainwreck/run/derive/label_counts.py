@@ -9,7 +9,7 @@ import numpy as np
 
 from trainwreck.run.measurements.data import Labels
 from trainwreck.run.records.batch import Batch, Tokens
-from trainwreck.run.tokens import IGNORED, TokenGrid, ahead
+from trainwreck.run.tokens import TokenGrid, ahead
 
 MAX_LENGTHS = 64
 _COUNTS = [one.name for one in fields(Labels) if one.type is int and one.name not in ("step", "rank")]
@@ -65,16 +65,17 @@ def _row_counts(fed: Taught) -> Iterator[dict[str, Any]]:
     """Of each row that has a target."""
     special = fed.special
     terminators = set(special.reserved) - {special.pad, special.bos, special.unknown}
+    stops = set(special.stops)
     for sequence, start, end in fed.rows:
         ids, targets = fed.ids[sequence, start:end], fed.targets[sequence, start:end]
-        counted = targets != IGNORED
-        masked = np.isin(ids[1:], special.stops) & ~counted[:-1]
+        counted = fed.counted[sequence, start:end]
         if wanted := targets[counted].tolist():
+            masked = ids[1:][~counted[:-1]].tolist()
             yield {
                 "length": end - start,
-                "stop_targets": bool(set(special.stops) & set(wanted) or terminators & set(wanted[-_TAIL:])),
-                "masked_eos": masked.any(),
-                "ends_in_masked_eos": masked[-1:].any(),
+                "stop_targets": bool(stops.intersection(wanted) or terminators.intersection(wanted[-_TAIL:])),
+                "masked_eos": not stops.isdisjoint(masked),
+                "ends_in_masked_eos": len(ids) > 1 and not counted[-2] and masked[-1] in stops,
                 "prompted": fed.to_decoder or not counted[:2].any(),
                 "unknown_targets": special.unknown in wanted,
                 "doubled_start": fed.to_decoder and wanted[0] == special.decoder_start,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trainwreck.run import format
-from trainwreck.run.derive.updates import decay_since, floats, tally, update_between
+from trainwreck.run.derive.updates import decay_since, floats, rows_of, tally, update_between
 from trainwreck.run.measurements.evaluation import EvaluatedWeights
 from trainwreck.run.measurements.fingerprints import (
     SAMPLED_VALUES,
@@ -93,7 +93,7 @@ class States:
             yield from self._moved_buffers(state, is_shared=True)
         if not rows or len({len(one or "") for row in rows for one in row}) > 1:
             return
-        start, trained, now = (np.array([floats(one) for one in part]) for part in zip(*rows, strict=True))
+        start, trained, now = map(rows_of, zip(*rows, strict=True))
         with np.errstate(all="ignore"):
             way, moved = trained - start, now - start
             squares = np.square(way).sum(1)
@@ -145,8 +145,7 @@ def _prints(state: State) -> Iterator[Event]:
     tensors = [one for one in state.tensors if one.role == "trainable" and one.updated]
 
     def packed(name: str) -> str:
-        rows = [_few(getattr(one, name)) for one in tensors]
-        return format.pack(np.array([row if len(row) else np.zeros(SAMPLED_VALUES) for row in rows], "<f4"))
+        return format.pack(rows_of([getattr(one, name) for one in tensors], SAMPLED_VALUES).astype("<f4"))
 
     if tensors:
         yield TensorPrints(

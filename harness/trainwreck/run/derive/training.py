@@ -53,7 +53,8 @@ class TrainingBatches:
         if found := sampled_input(batch):
             self.inputs.append(found)
         if (tokens := batch.tokens) and "causal" in batch.traits:
-            self.special_ids.update(np.intersect1d(tokens.input_ids.read(), tokens.special.reserved).tolist())
+            ids = tokens.input_ids.read().ravel().tolist()
+            self.special_ids |= set(tokens.special.reserved).intersection(ids)
             self.sampled_texts += len(tokens.documents)
         if batch.details.get("is_last"):
             self._steps += 1

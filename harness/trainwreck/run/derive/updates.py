@@ -1,7 +1,8 @@
 """What an optimizer did to the parameters between two states."""
 
+import binascii
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -31,6 +32,14 @@ _PRECISION = {
 
 def floats(packed: str | None) -> Floats:
     return format.unpack(packed or "", "<f4").astype(np.float64)
+
+
+def rows_of(packed: Sequence[str | None], width: int | None = None) -> Floats:
+    """Samples of one state, which are equally long. One that is missing has zeros."""
+    parts = [binascii.a2b_base64(one or "", strict_mode=True) for one in packed]
+    size = 4 * width if width else max(map(len, parts))
+    joined = b"".join([part[:size].ljust(size, b"\0") for part in parts])
+    return np.frombuffer(joined, "<f4").astype(np.float64).reshape(len(parts), -1)
 
 
 def tally(tensors: Sequence[TensorState]) -> Tally:
@@ -72,23 +81,27 @@ def _is_held(tensor: TensorState) -> bool:
 
 def _movement(pairs: list[Pair], now: State, earlier_rate: float) -> Movement | None:
     """Each tensor counts by its size. A value with no gradient, as in most rows of an embedding, does not."""
+    alike: defaultdict[tuple[int, str], list[Pair]] = defaultdict(list)
+    for then, tensor in pairs:
+        if then.gradient:
+            alike[tensor.group or 0, tensor.dtype].append((then, tensor))
     sums: Counter[str] = Counter()
     dtypes: Counter[str] = Counter()
     peaks, predictable = [], True
-    for then, tensor in pairs:
-        group, gradients = now.groups[tensor.group or 0], floats(then.gradient)
+    for (index, dtype), own in alike.items():
+        group, gradients = now.groups[index], rows_of([then.gradient for then, _ in own])
         rate, active = group.get("lr", 0.0), gradients != 0
         peak = max(rate, group.get("initial_lr", 0), group.get("max_lr", 0))
         if not peak or not active.any():
             continue
-        size, old, new = tensor.size, floats(then.values), floats(tensor.values)
-        sums["all"] += size * int(active.sum())
-        sums["unchanged"] += size * int((new == old)[active].sum())
+        old, new = (rows_of([one.values for one in side]) for side in zip(*own, strict=True))
+        sizes = np.array([tensor.size for _, tensor in own], float) * active.any(1)
+        counted = {"all": active, "unchanged": active & (new == old)}
         if "beta1" in group and "eps" in group:
             with np.errstate(invalid="ignore"):
                 far = np.abs(new - old) > FAR_STEPS * max(rate, earlier_rate)
-            sums.update(adam=size * len(far), overshot=size * int(far.sum()))
-        dtypes[tensor.dtype] += size
+            counted |= {"adam": np.ones_like(far), "overshot": far}
+        dtypes[dtype] += int(sizes.sum())
         peaks.append(peak)
         # A warm-up that is written by hand does not say where it will end.
         predictable &= "initial_lr" in group or _rate(now) <= earlier_rate
@@ -96,7 +109,8 @@ def _movement(pairs: list[Pair], now: State, earlier_rate: float) -> Movement | 
             steps = _step_sizes(now.optimizer or "", group, at, gradients)
             predictable &= steps is not None
             if steps is not None:
-                sums[name] += size * int((steps < smallest_kept(old, tensor.dtype))[active].sum())
+                counted[name] = active & (steps < smallest_kept(old, dtype))
+        sums.update({name: int(sizes @ chosen.sum(1)) for name, chosen in counted.items()})
     if not peaks:
         return None
     return Movement(
@@ -133,8 +147,10 @@ def decay_since(first: State, now: State) -> Iterator[WeightDecay]:
         return
     start = {one.name: one for one in first.tensors if one.values and one.has_gradient and len(one.shape) > 1}
     decayed = [one for one in now.tensors if one.name in start and one.values and one.group in groups]
-    pairs = [(start[one.name], one) for one in decayed]
-    sizes = np.array([[np.abs(floats(one.values)).mean() for one in pair] for pair in pairs]).reshape(-1, 2)
+    if not decayed:
+        return
+    both = [start[one.name].values for one in decayed], [one.values for one in decayed]
+    sizes = np.column_stack([np.abs(rows_of(side)).mean(1) for side in both])
     if (sizes := sizes[sizes[:, 0] > 0]).size and np.isfinite(sizes).all():
         is_adaptive = (now.optimizer or "").rpartition(".")[2] in _RESCALE_THEIR_DECAY
         yield WeightDecay(

@@ -152,7 +152,10 @@ class _RankBatches:
         figures = format.unpack(micro_batch.samples, format.SAMPLE)
         tokens = format.unpack(micro_batch.tokens or "", format.TOKEN)
         parts = np.split(tokens, np.cumsum(figures["length"])[:-1]) if len(figures) else []
-        columns = zip(figures.tolist(), micro_batch.notes, parts, *micro_batch.answers.values(), strict=True)
+        notes = (
+            micro_batch.notes if isinstance(micro_batch.notes, list) else [micro_batch.notes] * len(figures)
+        )
+        columns = zip(figures.tolist(), notes, parts, *micro_batch.answers.values(), strict=True)
         for entry, note, part, *answers in columns:
             _, loss, supervised, *_, flags = entry
             measured = bool(flags & format.MEASURED)

@@ -26,7 +26,7 @@ from trainwreck.run.recording.validation import (
     valid_settings,
     validator,
 )
-from trainwreck.run.records.base import Event, Named, Record
+from trainwreck.run.records.base import UNSET, Event, Named, Record
 from trainwreck.run.records.call import Call
 from trainwreck.run.records.memory import Exit
 from trainwreck.run.records.progress import Begin, BlindSpot, End, Log, RunName, Step, VocabularyFile
@@ -225,7 +225,8 @@ class ProcessLog:
         log.take(taken if kind is Step else log.scrubber.record(taken))
         if isinstance(taken, Event):
             for measurement in (*_stored_in(taken), *log.deriver.take(taken, log.settings)):
-                log.take(replace(measurement.at(taken.step), rank=log.rank))
+                step = taken.step if measurement.step == UNSET else measurement.step
+                log.take(replace(measurement, step=step, rank=log.rank))
 
     def _begin(self, number: int, begin: Begin) -> None:
         place = begin.rank, begin.world_size, begin.job, begin.time

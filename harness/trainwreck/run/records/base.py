@@ -19,10 +19,13 @@ SettingValues = Annotated[T, "settings"]  # only figures, versions and the libra
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
 class Fields:
-    """Each subclass is a frozen dataclass whose fields are given by keyword."""
+    """Each subclass is a dataclass whose fields are given by keyword.
+
+    mypy keeps it frozen. At run time that would make each of a model's thousands of rows four times as slow to build.
+    """
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True)(cls)
+        dataclass(unsafe_hash=True, kw_only=True)(cls)
 
 
 class Record(Fields):

@@ -85,7 +85,7 @@ class End(Record):
 class MicroBatch(Fields):
     samples: str  # packed records of `format.SAMPLE`
     tokens: str | None  # packed records of `format.TOKEN`, but not under --no-text
-    notes: list[str | None]  # on each sample's row
+    notes: list[str | None] | str | None  # on each sample's row, or one for all of them
     other_inputs: dict[str, list[int]]  # images and audio, by shape
     # As `Sample.answers`, for each sample.
     answers: dict[str, list[float] | list[list[int]]] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from trainwreck.recorder.loop import unfollowed
 from trainwreck.recorder.process import active, forward_hook
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
+from trainwreck.recorder.records.cadence import is_sampled_or_next
 from trainwreck.recorder.records.call.order import add_call
 from trainwreck.recorder.tensors import saved_tensors
 from trainwreck.recorder.tensors.transfer import fetch
@@ -214,6 +215,6 @@ def zeroed(recorder: Recorder, _: Arguments) -> None:
 
 
 def _is_sampled(recorder: Recorder) -> bool:
-    current = recorder.loop.current
-    is_due = current is None or current.run.ended or current.run.is_sampled
+    run = recorder.loop.current.run if recorder.loop.current else None
+    is_due = run is None or run.ended or is_sampled_or_next(run.nth_step, run.next_step)
     return is_due and recorder.is_free() and not forward_hook.is_capturing()

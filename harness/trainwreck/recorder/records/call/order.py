@@ -82,7 +82,7 @@ class CallsObserver(Observer):
         while step_state.calls:
             call = step_state.calls.popleft()
             self.run.note(replace(call, details={name: _read(value) for name, value in call.details.items()}))
-        self.sleep_until_sampled()
+        self.sleep_until_sampled(or_next=True)
 
 
 def _read(value: object) -> object:

@@ -10,7 +10,7 @@ import torch
 from trainwreck.recorder.process.guard import CannotSee, Guard
 from trainwreck.recorder.records.graph.constants import MARK
 from trainwreck.recorder.tensors import saved_tensors
-from trainwreck.recorder.tensors.graph import axis_of, is_an_output, shape_at
+from trainwreck.recorder.tensors.graph import axis_of, is_an_output, shape_of
 from trainwreck.recorder.tensors.transfer import Fetched, fetch, fetch_some
 from trainwreck.run.records.graph import Node
 
@@ -25,11 +25,11 @@ def reader_of(
 ) -> Callable[[], Node]:
     """The backward pass may still add to the attributes that were `found`."""
     node, number = edge
-    name, dtype = node.name(), node._input_metadata[number].dtype
+    name, made = node.name(), node._input_metadata[number]
     known = Node(
         operation=name,
-        shape=shape_at(node, number),
-        dtype=None if dtype == torch.float32 else str(dtype).removeprefix("torch."),
+        shape=shape_of(made),
+        dtype=None if made.dtype == torch.float32 else str(made.dtype).removeprefix("torch."),
         inputs=inputs,
         is_output=is_an_output(node, number) or None,
         is_parameter=hasattr(node, "variable") or None,

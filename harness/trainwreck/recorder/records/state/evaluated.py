@@ -39,7 +39,7 @@ class EvaluatedStateObserver(Observer):
         if model is None or model.sharded or run.trained_weights is None:
             return
         self._note_shared_buffers(module, model)
-        parameters = _counterparts(spread_out(model.trainable()), module.named_parameters())
+        parameters = _counterparts(model.trainable(spread_out), module.named_parameters())
         if len(parameters) != run.trained_weights.shape[0]:
             return
         is_a_copy = unwrap(module)[0] not in model.modules

@@ -16,7 +16,7 @@ from trainwreck.recorder.loop.trained_model import TrainedModel, local, weights_
 from trainwreck.recorder.process import libraries
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.records.base import Observer
-from trainwreck.recorder.records.cadence import is_sampled
+from trainwreck.recorder.records.cadence import is_sampled_or_next
 from trainwreck.recorder.records.state import tensors
 from trainwreck.recorder.records.state.modules import ModuleCalls, module_states
 from trainwreck.recorder.records.state.tensors import Sample, described, readable, sampled_buffers
@@ -88,7 +88,7 @@ class StateObserver(Observer):
                 vanished=sum(parameter() is None for parameter in self._first_parameters or ()),
                 gradients_seen=bool(run.guard("module-calls", self._look_for_unreached, model, step_state)),
             )
-        is_followed = is_sampled(run.nth_step + 1, run.next_step + 1)
+        is_followed = is_sampled_or_next(run.nth_step + 1, run.next_step + 1)
         self._finish = _around_an_update(state, model, step_state, optimizer, is_followed)
 
     def _look_for_unreached(self, model: TrainedModel, step_state: StepState) -> bool:
@@ -111,7 +111,7 @@ class StateObserver(Observer):
     def after_update(self, step_state: StepState) -> None:
         finish, self._finish = self._finish, None
         self.run.note(finish() if finish else None)
-        self.sleep_until_sampled()
+        self.sleep_until_sampled(or_next=True)
 
 
 @torch.no_grad()
@@ -120,7 +120,7 @@ def _at_the_start(model: TrainedModel) -> State:
     for tag, end in zip(_TIED, libraries.ask("tied_embeddings", model.model) or (), strict=False):
         tags.setdefault(id(end), []).append(tag)
     named = [(name, one) for name, one in model.named_parameters() if readable(one) is not None]
-    followed = spread_out(model.trainable())
+    followed = model.trainable(spread_out)
     kept = {*tags, *(id(one) for _, one in (*followed, *spread_out(named, MOST_AT_THE_START)))}
     chosen, buffers = [(name, one) for name, one in named if id(one) in kept], sampled_buffers(model)
     sums = [tensors.sum_of_bits(readable(one)) for _, one in chosen]
