@@ -100,6 +100,19 @@ def test_no_name_is_recorded_without_text_and_no_folder_outside_the_project(tmp_
         assert word not in b"".join(path.read_bytes() for path in Path(folder).glob("*.jsonl"))
 
 
+def test_a_data_set_from_the_hubs_cache_is_named_but_not_without_text(monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    with_datasets()
+    (built,) = Path("cache/json").glob("*/*/*/")
+    Path("cache/someone___json/default/0.0.0").mkdir(parents=True)
+    built.rename(f"cache/someone___json/default/0.0.0/{'0' * 40}")
+    for out, text in (("out", True), ("bare", False)):
+        trained(lambda: load_dataset("someone/json", cache_dir="cache", split="train"), out, 1, text=text)
+    assert "From the Hub: someone/json" in run_command("show", "out").out
+    assert "someone" not in run_command("show", "out", "settings", "--no-text").out
+    assert b"someone" not in b"".join(path.read_bytes() for path in Path("bare").glob("*.jsonl"))
+
+
 def test_a_pipe_is_left_to_the_script():
     os.mkfifo("data/pipe.jsonl")
     content = Path("data/train.jsonl").read_bytes()

@@ -1,7 +1,6 @@
 """One of the two recorded runs, looked up by the step numbers that the two share."""
 
 import math
-import re
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -20,15 +19,10 @@ from trainwreck.run.measurements.fingerprints import (
     TensorPrints,
 )
 from trainwreck.run.model import EMPTY, Floats, Ints, Run
+from trainwreck.run.records.state import common_name
 
 RECENT_STEPS = 8
 _FLAGS = {"bf16": "bfloat16", "fp16": "float16"}
-# What an adapter's wrappers add to the name of a weight that is the same without them.
-_WRAPPING = re.compile(r"\.base_layer(?=\.)|\.modules_to_save\.[^.]+(?=\.)")
-
-
-def common_name(name: str) -> str:
-    return _WRAPPING.sub("", name)
 
 
 @dataclass(frozen=True)

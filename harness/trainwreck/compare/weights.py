@@ -7,10 +7,11 @@ import numpy as np
 
 from trainwreck.compare.noise import SPACING, gaps
 from trainwreck.compare.result import Difference
-from trainwreck.compare.side import Side, common_name
+from trainwreck.compare.side import Side
 from trainwreck.compare.step import Step, paired
 from trainwreck.compare.wording import contrasted, listed, ratio, times
 from trainwreck.run.measurements.fingerprints import StartingTensor, StartingWeights
+from trainwreck.run.records.state import common_name
 
 Tensors = dict[str, StartingTensor]
 ROUNDINGS = 16  # spacings of its dtype, by which an initialiser may differ between machines

@@ -135,7 +135,8 @@ TABLES = {
     "tokens": _long("step rank row sample position id text supervised loss", lambda one: token_rows(one.run)),
     "layers": _long("step layer grad_norm", _layers),
     "tensors": _short(
-        "phase step name shape size dtype trainable rms grad_norm moved", lambda one: tensor_rows(one.run)
+        "phase step name shape size dtype trainable rms grad_norm moved line",
+        lambda one: tensor_rows(one.run),
     ),
     "calls": _short("step rank call=name file line source details", _calls),
     "stages": _short("step rank stage=name rows_in rows_out file line details", _records(Data)),

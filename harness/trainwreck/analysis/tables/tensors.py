@@ -11,7 +11,7 @@ from trainwreck.analysis.tables.values import Fields
 from trainwreck.run.derive.updates import floats
 from trainwreck.run.measurements.fingerprints import SAMPLED_VALUES, StartingWeights, TensorPrints
 from trainwreck.run.model import Run
-from trainwreck.run.records.state import State
+from trainwreck.run.records.state import State, TensorState, common_name
 from trainwreck.run.redaction import HIDDEN
 
 
@@ -34,18 +34,26 @@ def tensor_rows(run: Run) -> Iterator[Fields]:
 
 
 def _others(run: Run) -> Iterator[Fields]:
-    """Frozen parameters and buffers at a step, and whatever an evaluation used."""
-    first: dict[str, Any] = {}
-    for state in run.events_of(State):
-        for one in state.tensors:
-            if one.values in (None, HIDDEN):
-                continue
-            values, trainable = floats(one.values)[:SAMPLED_VALUES], one.role == "trainable"
-            start = first.setdefault(one.name, values)
-            if state.moment == "evaluation" or (state.moment == "step" and not trainable):
-                row = _described(one) | {"phase": "step" if state.moment == "step" else "eval"}
-                row |= {"step": state.step, "trainable": trainable}
-                yield row | {"rms": _rms(values), "moved": _rms(values, start)}
+    """Frozen parameters and buffers at a step, and any model that was evaluated, loaded, merged or saved."""
+    states = [one for one in run.events_of(State) if one.nth_step or one.rank == run.ranks[0].rank]
+    known = [(state, one) for state in states for one in state.tensors if one.values not in (None, HIDDEN)]
+    first = {_key(one): one for state, one in reversed(known) if state.moment in ("start", "step")}
+    for state, one in known:
+        if state.moment != "start" and (state.moment, one.role) != ("step", "trainable"):
+            values, start = floats(one.values)[:SAMPLED_VALUES], first.get(_key(one))
+            yield _described(one) | {
+                "phase": "eval" if state.moment == "evaluation" else state.moment,
+                "step": state.step,
+                "line": state.line,
+                "trainable": None if one.role == "stored" else one.role == "trainable",
+                "rms": _rms(values),
+                "moved": start and _rms(values, floats(start.values)[:SAMPLED_VALUES]),
+            }
+
+
+def _key(tensor: TensorState) -> tuple[object, ...]:
+    """The same in a copy with no adapter, and in a state dict from inside DDP."""
+    return common_name(tensor.name).removeprefix("module."), *tensor.shape
 
 
 def _described(tensor: Any) -> Fields:

@@ -50,7 +50,10 @@ def _is_for_the_script(frame: FrameType | None) -> bool:
 def built(recorder: Recorder, call: Arguments) -> Listening:
     """A data set that is in the cache is loaded without a look at its files."""
     yield
-    for paths in (call.args[0].config.data_files or {}).values():
+    builder = call.args[0]
+    if builder.repo_id:
+        recorder.runs.data_files.from_the_hub.add(builder.repo_id)
+    for paths in (builder.config.data_files or {}).values():
         for path in paths[:MOST_FILES]:
             recorder.runs.data_files.add(Path(path))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from trainwreck.recorder.loading.origins import origin_of, origins
 from trainwreck.recorder.process.recorder import Recorder
+from trainwreck.recorder.records.state.moments import note_the_state
 from trainwreck.run.measurements.weights import Load, LoadedBy
 
 MAX_COMPARISONS = 64  # for each loader
@@ -24,6 +25,7 @@ def may_compare_values(recorder: Recorder, loader: LoadedBy) -> bool:
 
 def note_load(recorder: Recorder, model: Any, load: Load, mismatched: bool) -> None:
     """Only loads that tell something new are written."""
+    note_the_state(recorder.runs, "load", model)
     mismatched |= bool(load.values and (load.values.different or load.values.renamed))
     origin = origin_of(model) if mismatched else origins.get(model)
     if origin is None or not (mismatched or origin.load_number):

@@ -62,7 +62,7 @@ class ClippingNorms:
         assert model is not None
         names = [name for name, weight in model.trainable() if weight.grad is not None]
         order_is_known = names == self._equal_for or not self.stand_in
-        if order_is_known and type(stack) is torch.Tensor and stack.shape == (len(names),):
+        if order_is_known and stack is not None and stack.shape == (len(names),):
             return GradientNorms(names, fetch(stack))
         return gradient_norms(model, None) if self.stand_in else None
 

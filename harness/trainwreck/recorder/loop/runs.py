@@ -3,7 +3,7 @@
 import re
 import threading
 import weakref
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -25,6 +25,7 @@ MAX_RUNS, RECENT_RUNS = 1000, 16
 SHORT_RUNS, SHORT_STEPS = 32, 5
 MAX_EARLY_NOTES = 64
 MAX_OF_A_KIND = 16
+FIRST_CALLS = 4
 MAX_WARNINGS = 64
 _AFTER_TRAINING = {"clip", "evaluation", "generate", "load", "merge", "model", "save"}  # roles of places
 
@@ -45,6 +46,7 @@ class Runs:
         self._files: ProcessFiles | None = None
         self._beginning = threading.Lock()
         self._early_notes: deque[Record] = deque(maxlen=MAX_EARLY_NOTES)
+        self._calls: Counter[Hashable] = Counter()
         self._told: defaultdict[tuple[RunState | None, str], set[Hashable]] = defaultdict(set)
 
     def begin(self, driver: Driver) -> RunRecorder:
@@ -92,6 +94,13 @@ class Runs:
         if gist not in told and len(told) < MAX_OF_A_KIND:
             told.add(gist)
             self.note(event)
+
+    def is_worth_a_record(self, call: Hashable) -> bool:
+        """The first few such calls and then every 2^n-th: before a run, during it, and after it."""
+        run = self.last_trained()
+        key = run, run and run.ended, call
+        self._calls[key] += 1
+        return self._calls[key] <= FIRST_CALLS or self._calls[key].bit_count() == 1
 
     def note_a_place(self, role: str, things: Iterable[Any] = ()) -> None:
         """A run takes the places that made it at its first step. Later calls belong to the run before them."""

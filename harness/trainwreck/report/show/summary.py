@@ -104,7 +104,7 @@ def _model(settings: dict[str, Any], tables: Database) -> Iterator[str]:
         revision = settings.get("model.revision")
         yield cell(name) + (f", revision {cell(revision)[:12]}" if revision else "")
     sizes = tables.query(
-        "SELECT sum(size), dtype FROM tensors WHERE phase IN ('start', 'save') GROUP BY dtype"
+        "SELECT sum(size), dtype FROM tensors WHERE phase = 'start' OR step IS NULL GROUP BY dtype"
     ).rows
     if sizes and not settings.get("sharded"):
         total = settings.get("model.parameters") or sum(size for size, _ in sizes)
@@ -118,8 +118,9 @@ def _model(settings: dict[str, Any], tables: Database) -> Iterator[str]:
 def _data(settings: dict[str, Any], tables: Database) -> Iterator[str]:
     if size := settings.get("data.rows"):
         yield f"The training set has {counted(size, 'row')}."
-    if (files := settings.get("data.files", HIDDEN)) != HIDDEN:
-        yield f"Files that the script read: {cell(files, 200)}"
+    for name, what in (("data.names", "From the Hub"), ("data.files", "Files that the script read")):
+        if (sources := settings.get(name, HIDDEN)) != HIDDEN:
+            yield f"{what}: {cell(sources, 200)}"
     train = "FROM samples WHERE phase = 'train'"
     ((count, distinct, mean, longest, supervised, most_labels, unlabelled, targets),) = tables.query(
         "SELECT count(*), count(DISTINCT row), avg(length), max(length), 1.0 * sum(supervised) / sum(length), "

@@ -24,7 +24,8 @@ VIEWS = {
     "layers": """
         SELECT run, name, shape, max(dtype) AS dtype, max(trainable) AS trainable,
             max(grad_norm) AS largest_grad_norm, max(moved) AS moved
-        FROM tensors WHERE phase != 'eval' GROUP BY run, name ORDER BY run, max(trainable) DESC, min(rowid)""",
+        FROM tensors WHERE phase IN ('start', 'step') OR step IS NULL
+        GROUP BY run, name ORDER BY run, max(trainable) DESC, min(rowid)""",
     "stages": "SELECT run, stage, rows_in, rows_out, file, line, details FROM stages WHERE rank = 0",
     "calls": "SELECT * FROM calls WHERE file IS NOT NULL",
     "probes": f"""

@@ -42,7 +42,7 @@ class States:
             yield from self._evaluated(state)
         elif state.moment == "mode":
             yield from _mode(state, state.step)
-        else:
+        elif state.moment == "step":
             yield from self._at_a_step(state)
 
     def _at_a_step(self, state: State) -> Iterator[Event]:

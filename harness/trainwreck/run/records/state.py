@@ -1,5 +1,6 @@
 """The model's parameters, buffers and modules at one moment."""
 
+import re
 from dataclasses import field
 from math import prod
 from typing import Literal
@@ -7,9 +8,16 @@ from typing import Literal
 from trainwreck.run.records.base import Event, Fields, Public
 
 # `unregistered`: in a plain list or dict of the model. `foreign`: in the optimizer, and not in the model.
-Role = Literal["trainable", "frozen", "buffer", "unregistered", "foreign"]
+# `stored`: in a state dict.
+Role = Literal["trainable", "frozen", "buffer", "unregistered", "foreign", "stored"]
 Ran = Literal["with-gradients", "no_grad", "checkpoint"]
 OTHER_OPTIMIZER = -1
+_ADAPTER_WRAPPING = re.compile(r"\.base_layer(?=\.)|\.modules_to_save\.[^.]+(?=\.)")
+
+
+def common_name(name: str) -> str:
+    """Without what an adapter's wrappers add to the name of a parameter."""
+    return _ADAPTER_WRAPPING.sub("", name)
 
 
 class TensorState(Fields):
@@ -48,8 +56,9 @@ class ModuleState(Fields):
 class State(Event):
     """At `step` it is taken just before the update. `mode` is where training went on in eval mode."""
 
-    moment: Literal["start", "step", "mode", "evaluation"]
-    nth_step: int  # from 1 even in a resumed run
+    moment: Literal["start", "step", "mode", "evaluation", "load", "resume", "merge", "save"]
+    nth_step: int  # from 1 even in a resumed run. 0 for a load, a resume, a merge or a save
+    line: int | None = None  # of the user's code that called for one of those
     tensors: list[TensorState] = field(default_factory=list)
     complete: bool = True  # false where the model has more
     modules: list[ModuleState] = field(default_factory=list)

@@ -11,6 +11,7 @@ from trainwreck.recorder.probes.stock import is_a_librarys
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
+from trainwreck.recorder.records.state.moments import note_the_state
 from trainwreck.recorder.tensors.measures import spread_out
 from trainwreck.run.measurements.weights import Merge
 
@@ -21,8 +22,9 @@ Unmerged: TypeAlias = dict[Any, tuple[torch.Tensor, list[str]]]  # by layer: row
 
 def merge(recorder: Recorder, call: Arguments) -> Listening:
     tuner = call.args[0]
-    if before := recorder.aside("merges", _sample, tuner):
-        yield
+    before = recorder.aside("merges", _sample, tuner)
+    note_the_state(recorder.runs, "merge", (yield))
+    if before:
         recorder.aside("merges", _compare, recorder, tuner, before)
 
 

@@ -1,7 +1,7 @@
 """Hears state dicts being taken, read from a checkpoint, and loaded into a model or an optimizer."""
 
 import weakref
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +14,7 @@ from trainwreck.recorder.loading.restored import compare_values
 from trainwreck.recorder.loop.trained_model import weights_in
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
+from trainwreck.recorder.records.state.moments import note_the_state
 from trainwreck.recorder.tensors.corners import Corners, corners_by_name, corners_of
 from trainwreck.run.measurements.model import StateLoaded
 
@@ -88,6 +89,16 @@ def _differ(first: Any, second: Any) -> bool:
     if first.data_ptr() == second.data_ptr() or (first.dtype, first.device) != (second.dtype, second.device):
         return False
     return not torch.equal(first, second)
+
+
+def file_saved(recorder: Recorder, call: Arguments) -> Listening:
+    """Only what `state_dict()` returned, which has `_metadata`. The keys of any other dict may be the user's text."""
+    saved = call["obj"]
+    if isinstance(saved, dict) and recorder.runs.last_trained():
+        parts = [part for part in (saved, *saved.values()) if isinstance(part, OrderedDict)]
+        yield
+        for state_dict in [part for part in parts if hasattr(part, "_metadata")][:1]:
+            note_the_state(recorder.runs, "save", state_dict)
 
 
 def file_loaded(_: Recorder, call: Arguments) -> Listening:

@@ -175,8 +175,8 @@ def _after_step(recorder: Recorder, optimizer: torch.optim.Optimizer) -> None:
             loop.after_update()
 
 
-def share_load(package: Any, name: str) -> None:
-    _share(torch.serialization.load, package, name)
+def share_serialization(package: Any, name: str) -> None:
+    _share(getattr(torch.serialization, name), package, name)
 
 
 def share_clip(package: Any, name: str) -> None:

@@ -1,7 +1,6 @@
 """Hears `generate`, and writes its prompts and its replies."""
 
 import weakref
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -30,11 +29,8 @@ from trainwreck.recorder.tensors.transfer import Fetched
 from trainwreck.run.records.batch import Batch
 from trainwreck.run.tokens import Grid
 
-FIRST_CALLS = 4  # from each line of the user's code, and then every 2^n-th
 MOST_TOKENS = 2**15
 _tokenizers: weakref.WeakKeyDictionary[torch.nn.Module, Any] = weakref.WeakKeyDictionary()  # by model
-# By run, or by recorder before the first.
-_calls: weakref.WeakKeyDictionary[object, Counter[object]] = weakref.WeakKeyDictionary()
 
 
 def generate(recorder: Recorder, call: Arguments) -> Listening:
@@ -67,10 +63,7 @@ def _setting(model: torch.nn.Module, given: Mapping[str, Any], name: str) -> Any
 
 def _describe(recorder: Recorder, model: torch.nn.Module, given: Mapping[str, Any], sequences: Grid) -> None:
     run, place = recorder.runs.last_trained(), places.here("generate", keep_text=False)
-    counts = _calls.setdefault(run or recorder, Counter())
-    site = place and (place.file, place.line), len(sequences) > 1
-    counts[site] += 1
-    if counts[site] > FIRST_CALLS and counts[site].bit_count() > 1:
+    if not recorder.runs.is_worth_a_record((place and (place.file, place.line), len(sequences) > 1)):
         return
     setting, traits = partial(_setting, model, given), traits_of(model)
     prompts = _integers(given["input_ids"] if given.get("input_ids") is not None else given.get("inputs"))

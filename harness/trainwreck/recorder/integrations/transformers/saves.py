@@ -12,6 +12,7 @@ from trainwreck.recorder.loading.restored import saved_name
 from trainwreck.recorder.loop.trained_model import is_sharded
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
+from trainwreck.recorder.records.state.moments import note_the_state
 from trainwreck.recorder.tensors.measures import spread_out
 from trainwreck.run.measurements.weights import Save
 
@@ -25,6 +26,7 @@ def saved(recorder: Recorder, call: Arguments) -> Listening:
     model, run = call.args[0], recorder.runs.last_trained()
     if not run or not run.trained_model or run.writer.rank or not call.named().get("is_main_process", True):
         return
+    note_the_state(recorder.runs, "save", call.named().get("state_dict") or model)
     if model in adapted_bases or any(part is model for part in run.trained_submodules()):
         recorder.aside("saves", _compare, recorder, model, Path(call["save_directory"]))
 

@@ -14,6 +14,7 @@ from trainwreck.recorder.loop.settings import scalars
 from trainwreck.recorder.process import active, libraries
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
+from trainwreck.recorder.records.state.moments import note_the_state, state_of
 from trainwreck.run.records.progress import Log
 
 ARGUMENTS = """
@@ -135,6 +136,8 @@ def _begin(recorder: Recorder, handler: Any, arguments: Any, state: Any) -> List
     kind = libraries.ask("driver_for", trainer) or TrainerDriver
     with recorder.occupied() as loop:
         loop.begin(kind(handler, trainer, arguments, state))
+        if resumed and loop.current:
+            loop.current.run.note(recorder.guard("moments", state_of, "resume", handler.model))
 
 
 def _end(recorder: Recorder, handler: Any, arguments: Any, state: Any) -> Listening:
@@ -151,6 +154,7 @@ def _compare_at_end(recorder: Recorder, model: Any, arguments: Any, state: Any) 
         origin.resumed = None
     if arguments.load_best_model_at_end and state.best_model_checkpoint:
         recorder.runs.note(compared_with(Path(state.best_model_checkpoint), model, "best-checkpoint"))
+        note_the_state(recorder.runs, "load", model)
 
 
 def _drives(driver: Driver, handler: Any) -> bool:

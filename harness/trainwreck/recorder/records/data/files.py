@@ -27,6 +27,7 @@ Line = tuple[str, int]  # a file's short name, and a number from 1
 class DataFiles:
     def __init__(self) -> None:
         self._sizes: dict[Path, int] = {}
+        self.from_the_hub: set[str] = set()  # the names of data sets
         self._found: dict[str, Line | None] = {}
 
     def add(self, path: Path) -> None:
@@ -38,10 +39,12 @@ class DataFiles:
                 self._sizes = dict(sorted(sizes.items(), key=lambda pair: -pair[1])[:MOST_FILES])
 
     def settings(self, keep_text: bool) -> dict[str, Any]:
-        if not self._sizes:
-            return {}
-        names = {"data.files": ", ".join(short_name(str(path)) for path in self._sizes)} if keep_text else {}
-        return names | {"data.bytes": sum(self._sizes.values())}
+        names = {
+            "data.files": ", ".join(short_name(str(path)) for path in self._sizes),
+            "data.names": ", ".join(sorted(self.from_the_hub)[:MOST_FILES]),
+        }
+        values = (names if keep_text else {}) | {"data.bytes": sum(self._sizes.values())}
+        return {name: value for name, value in values.items() if value}
 
     def first_of_several_lines(self, text: str) -> Line | None:
         """That holds the text, in the largest file where more than one does."""

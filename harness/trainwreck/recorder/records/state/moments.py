@@ -1,0 +1,54 @@
+"""Writes the state of any model as it is loaded, resumed, merged or saved: the trained one, or a copy."""
+
+import heapq
+import zlib
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+import torch
+
+from trainwreck.recorder.loop.runs import Runs
+from trainwreck.recorder.loop.trained_model import is_sharded, plain_name, unwrap
+from trainwreck.recorder.process import places
+from trainwreck.recorder.records.state.tensors import Sample, can_be_sampled, described
+from trainwreck.recorder.store.writer import place_in_job
+from trainwreck.run.measurements.fingerprints import MOST_SAMPLED_TENSORS
+from trainwreck.run.records.state import Role, State, TensorState, common_name
+
+Moment = Literal["load", "resume", "merge", "save"]
+Weights: TypeAlias = torch.nn.Module | Mapping[str, torch.Tensor]  # a model, or its state dict
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def note_the_state(runs: Runs, moment: Moment, weights: Weights) -> None:
+    if runs.is_worth_a_record(moment) and (state := runs.guard("moments", state_of, moment, weights)):
+        runs.note(state)
+
+
+@torch.no_grad()
+def state_of(moment: Moment, weights: Weights) -> State | None:
+    named = _named(weights)
+    if place_in_job()[0] or any(is_sharded(tensor) for _, tensor, _ in named):
+        return None
+    floats = {plain_name(name): (tensor, role) for name, tensor, role in named if can_be_sampled(tensor)}
+    # By their names, so that a file, a model and a copy with an adapter have the same ones sampled.
+    chosen = set(
+        heapq.nsmallest(MOST_SAMPLED_TENSORS, floats, lambda name: zlib.crc32(common_name(name).encode()))
+    )
+    values = Sample((name, tensor) for name, (tensor, _) in floats.items() if name in chosen).packed()
+    tensors = [TensorState(**described(name, *floats[name]), values=values[name]) for name in values]
+    place = places.here(moment, keep_text=False)
+    complete, line = len(tensors) == len(named), place.line if place else None
+    return (
+        State(moment=moment, nth_step=0, tensors=tensors, complete=complete, line=line) if tensors else None
+    )
+
+
+def _named(weights: Weights) -> list[tuple[str, torch.Tensor, Role | None]]:
+    if isinstance(weights, Mapping):
+        return [(name, one, "stored") for name, one in weights.items() if type(one) in _PLAIN]
+    model = unwrap(weights)[0]
+    return [
+        *((*named, None) for named in model.named_parameters()),
+        *((*named, "buffer") for named in model.named_buffers()),
+    ]
