@@ -10,7 +10,7 @@ from trainwreck.run.records.batch import GivenLabels
 from trainwreck.run.tokens import IGNORED
 
 
-def given_labels(rows: Any) -> GivenLabels | None:
+def given_labels(rows: object) -> GivenLabels | None:
     """None unless every row has `input_ids`, and `labels` for tokens."""
     if not isinstance(rows, list) or not rows:
         return None

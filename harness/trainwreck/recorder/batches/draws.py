@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from trainwreck.recorder.batches.collation import CountingCollator
 from trainwreck.recorder.batches.tensors import Fed, fetch_batch, is_integer, named_tensors
@@ -22,14 +23,14 @@ class Draw:
     number: int  # among all that were delivered
     fed: Fed | None  # it has the labels, which some trainers keep from the model
     indices: list[int] | None
-    dataset: Any
+    dataset: torch.utils.data.Dataset
     dataset_key: Hashable  # the same for every draw from one data set, and outlives it
     is_streamed: bool
-    sampler: Any  # of batches, where the loader makes batches
+    sampler: torch.utils.data.Sampler  # of batches, where the loader makes batches
     collator: Callable[[], Any]  # a weak reference, since a collator may hold the model
     workers: int
     given_labels: GivenLabels | None  # what the collator was given, at the start of a pass
-    classes: Any  # the one tensor in it with an integer for each sample
+    classes: torch.Tensor | None  # the one tensor in it with an integer for each sample
     expected: bool = False  # by some call
 
     @property
@@ -51,11 +52,11 @@ class _Loader:
 class Draws:
     def __init__(self) -> None:
         self.count = 0
-        self._loaders: weakref.WeakKeyDictionary[Any, _Loader] = weakref.WeakKeyDictionary()
+        self._loaders = weakref.WeakKeyDictionary[_BaseDataLoaderIter, _Loader]()
         self._latest = [_Loader()]  # an iterator can be gone before its last batches reach the model
-        self._datasets: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by key
+        self._datasets = weakref.WeakValueDictionary[int, torch.utils.data.Dataset]()  # by key
 
-    def ordered(self, iterator: Any, indices: Any) -> None:
+    def ordered(self, iterator: _BaseDataLoaderIter, indices: object) -> None:
         loader = self._loaders.get(iterator)
         if loader is None:
             loader = self._loaders[iterator] = _Loader()
@@ -63,7 +64,7 @@ class Draws:
                 fetcher.collate_fn = CountingCollator(fetcher.collate_fn)
         loader.ordered[getattr(iterator, "_send_idx", 0)] = indices
 
-    def delivered(self, iterator: Any, batch: Any) -> None:
+    def delivered(self, iterator: _BaseDataLoaderIter, batch: object) -> None:
         loader = self._loaders.get(iterator) or self._loaders.setdefault(iterator, _Loader())
         indices = loader.ordered.pop(getattr(iterator, "_rcvd_idx", 1) - 1, None)
         if not getattr(iterator, "_in_order", True):
@@ -92,7 +93,7 @@ class Draws:
         if self._latest[-1] is not loader:
             self._latest = [*(other for other in self._latest[-3:] if other is not loader), loader]
 
-    def _key_of(self, dataset: Any) -> Hashable:
+    def _key_of(self, dataset: torch.utils.data.Dataset) -> Hashable:
         """Not its id: a new data set often gets the address of one that was just freed."""
         if not type(dataset).__weakrefoffset__:  # a list, say
             return id(dataset), len(dataset) if type(dataset) in (list, tuple) else None
@@ -128,7 +129,7 @@ class Draws:
         return waiting.popleft() if candidates == 1 or (in_order and candidates) else None
 
 
-def _given_labels(iterator: Any) -> GivenLabels | None:
+def _given_labels(iterator: _BaseDataLoaderIter) -> GivenLabels | None:
     fetcher: Any = getattr(iterator, "_dataset_fetcher", None)
     counter = getattr(fetcher, "collate_fn", None)
     if not isinstance(counter, CountingCollator):
@@ -138,7 +139,7 @@ def _given_labels(iterator: Any) -> GivenLabels | None:
     return counter.latest
 
 
-def _as_rows(indices: Any) -> list[int] | None:
+def _as_rows(indices: object) -> list[int] | None:
     if type(indices) is list and set(map(type, indices)) <= {int}:
         return indices.copy()
     rows: Any = np.asarray(indices) if isinstance(indices, list | tuple | np.ndarray) else np.empty(0)

@@ -16,7 +16,7 @@ _FINGERPRINT_VALUES = 32
 _BFLOAT16_BITS = 16
 
 
-def named_tensors(value: Any) -> dict[str, Any]:
+def named_tensors(value: object) -> dict[str, Any]:
     """A tensor, or the tensors at the top of a mapping or sequence, by key or position."""
     if isinstance(value, torch.Tensor):
         return {"0": value}

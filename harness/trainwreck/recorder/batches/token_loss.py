@@ -70,7 +70,7 @@ def from_graph(fed: Fed, loss: torch.Tensor) -> Reading | None:
 
 
 def from_logits(
-    fed: Fed, given: Mapping[str, Any], labels: Any, logits: torch.Tensor | None, causal: bool
+    fed: Fed, given: Mapping[str, Any], labels: torch.Tensor | None, logits: torch.Tensor | None, causal: bool
 ) -> Reading | None:
     """The costly way, for a loss that is compiled, smoothed or gathered from several devices."""
     if (

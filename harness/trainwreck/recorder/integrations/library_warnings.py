@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from trainwreck.recorder.loop.runs import Runs
 from trainwreck.recorder.process import active, patching
 from trainwreck.recorder.process.own_words import own_words
 from trainwreck.run.measurements.context import LibraryWarning
@@ -67,7 +68,7 @@ def _hear(module: object, message: Any, values: tuple[Any, ...]) -> None:
         recorder.guard("warnings", _keep, recorder.runs, library, message, values, sys._getframe(2))
 
 
-def _keep(runs: Any, library: str, message: Any, values: tuple[Any, ...], caller: FrameType) -> None:
+def _keep(runs: Runs, library: str, message: object, values: tuple[Any, ...], caller: FrameType) -> None:
     try:
         text = str(message) % values if values else str(message)
     except (TypeError, ValueError):  # transformers passes a warning's category as a value

@@ -33,7 +33,7 @@ class _Fit(Driver):
         self.trainer = weakref.ref(trainer)
 
     @property
-    def model(self) -> Any:
+    def model(self) -> torch.nn.Module | None:
         return getattr(self.trainer(), "lightning_module", None)
 
     def settings(self) -> dict[str, Any]:

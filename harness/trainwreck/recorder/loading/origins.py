@@ -7,7 +7,9 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
+from torch.nn import Module
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from trainwreck.recorder.loop.settings import innermost
 from trainwreck.recorder.tensors.corners import Corners
@@ -28,24 +30,26 @@ class Origin:
     resumed: Load | None = None  # until the run that resumed takes it
 
 
-origins: weakref.WeakKeyDictionary[Any, Origin] = weakref.WeakKeyDictionary()
-restored_rates: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()  # by optimizer
-replayed_steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # since it was restored
+origins = weakref.WeakKeyDictionary[Module, Origin]()
+restored_rates = weakref.WeakKeyDictionary[Optimizer, float]()
+replayed_steps = weakref.WeakKeyDictionary[Optimizer, int]()  # since it was restored
 # By optimizer: the weights in the file that its state came from, and its own at that moment, by their id.
-saved_beside: weakref.WeakKeyDictionary[Any, tuple[dict[str, Corners], dict[int, Corners | None]]] = (
+saved_beside: weakref.WeakKeyDictionary[Optimizer, tuple[dict[str, Corners], dict[int, Corners | None]]] = (
     weakref.WeakKeyDictionary()
 )
-adapted_bases: weakref.WeakSet[Any] = weakref.WeakSet()  # trained inside a wrapper, which they may outlive
-schedulers: weakref.WeakSet[Any] = weakref.WeakSet()
-stepped_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # a run is told of only one
-_latest_schedulers: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+adapted_bases = weakref.WeakSet[Module]()  # trained inside a wrapper, which they may outlive
+schedulers = weakref.WeakSet[LRScheduler]()
+stepped_optimizers = weakref.WeakSet[Optimizer]()  # a run is told of only one
+_latest_schedulers: weakref.WeakKeyDictionary[Optimizer, weakref.ref[LRScheduler]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def origin_of(model: torch.nn.Module) -> Origin:
+def origin_of(model: Module) -> Origin:
     return origins.setdefault(model, Origin())
 
 
-def origins_within(model: torch.nn.Module) -> list[Origin]:
+def origins_within(model: Module) -> list[Origin]:
     """Outermost first."""
     return [origins[module] for module in model.modules() if module in origins] if origins else []
 
@@ -54,14 +58,14 @@ def peak_rate(groups: list[dict[str, Any]]) -> float:
     return max((float(group.get("initial_lr", group.get("lr")) or 0) for group in groups), default=0.0)
 
 
-def note_a_step_of(scheduler: Any) -> None:
+def note_a_step_of(scheduler: LRScheduler) -> None:
     if (optimizer := innermost(scheduler)) is not scheduler and optimizer is not None:
         _latest_schedulers[optimizer] = weakref.ref(scheduler)
         if optimizer in replayed_steps and scheduler.last_epoch >= 0:  # its constructor steps too
             replayed_steps[optimizer] += 1
 
 
-def scheduler_of(optimizer: torch.optim.Optimizer) -> Any:
+def scheduler_of(optimizer: Optimizer) -> LRScheduler | None:
     """The one that stepped last, which in a sequence of schedulers is the one in force."""
     reference = _latest_schedulers.get(innermost(optimizer))
     return reference and reference()

@@ -4,7 +4,8 @@ import itertools
 import weakref
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+
+import torch
 
 from trainwreck.recorder.loading.origins import origin_of, origins
 from trainwreck.recorder.process.recorder import Recorder
@@ -13,7 +14,7 @@ from trainwreck.run.measurements.weights import Load, LoadedBy
 
 MAX_COMPARISONS = 64  # for each loader
 _numbers = itertools.count(1)
-_comparisons: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionary()  # by recorder
+_comparisons = weakref.WeakKeyDictionary[Recorder, Counter[str]]()
 
 
 def may_compare_values(recorder: Recorder, loader: LoadedBy) -> bool:
@@ -23,7 +24,7 @@ def may_compare_values(recorder: Recorder, loader: LoadedBy) -> bool:
     return counts[loader] <= MAX_COMPARISONS
 
 
-def note_load(recorder: Recorder, model: Any, load: Load, mismatched: bool) -> None:
+def note_load(recorder: Recorder, model: torch.nn.Module, load: Load, mismatched: bool) -> None:
     """Only loads that tell something new are written."""
     note_the_state(recorder.runs, "load", model)
     mismatched |= bool(load.values and (load.values.different or load.values.renamed))

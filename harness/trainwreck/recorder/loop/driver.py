@@ -3,6 +3,8 @@
 import weakref
 from typing import Any
 
+import torch
+
 from trainwreck.recorder.batches.rows import DrawnRows, Rows
 from trainwreck.run.measurements.context import Place
 
@@ -15,7 +17,7 @@ class Driver:
     one_call_per_batch = False  # so that a batch which the library reshaped is still known by its turn
 
     @property
-    def model(self) -> Any:
+    def model(self) -> torch.nn.Module | None:
         """The module that holds all that is trained, where the library knows one."""
         return None
 
@@ -45,9 +47,9 @@ class Driver:
 class NamedModel(Driver):
     """A plain loop whose model was given to `trainwreck.watch`."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: torch.nn.Module) -> None:
         self._model = weakref.ref(model)
 
     @property
-    def model(self) -> Any:
+    def model(self) -> torch.nn.Module | None:
         return self._model()

@@ -25,8 +25,8 @@ class Inputs:
     kwargs: dict[str, Any]
     size: int  # in bytes
     device_type: str
-    autocast: Any  # a dtype, or None
-    random_states: list[Any]  # of `default_generators()`
+    autocast: torch.dtype | None
+    random_states: list[torch.Tensor]  # of `default_generators()`
 
     def named_tensors(self) -> dict[str, Any]:
         return named_tensors([*self.args, self.kwargs])
@@ -34,7 +34,7 @@ class Inputs:
 
 @dataclass(eq=False)
 class ForwardCall:
-    module: weakref.ref[Any]  # as it was called, wrappers and all
+    module: weakref.ref[torch.nn.Module]  # as it was called, wrappers and all
     key: object = field(default_factory=object)  # marks its outputs in the autograd graph
     fed: Fed | None = None  # None for hidden states on their way from one module to the next
     draws_before: int = 0  # how many batches the DataLoaders had delivered
@@ -53,14 +53,14 @@ class ForwardCall:
         return unwrap(self.module())[0]
 
 
-def default_generators() -> list[Any]:
+def default_generators() -> list[torch.Generator]:
     """The CPU's, and then every GPU's: a model's layers may be on any of them."""
     # In a fork of a process that uses CUDA, the GPUs' are still listed, and raise when they are read.
     return [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
 
 
 def capture_inputs(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Inputs | None:
-    tensors: list[Any] = []
+    tensors: list[torch.Tensor] = []
     try:
         args, kwargs = _copy_containers((args, kwargs), tensors)
     except _NotRepeatable:

@@ -39,7 +39,9 @@ class Loop:
         self._runs, self._stopper = runs, stopper
         self._own: list[RunRecorder] = []  # that have not ended
         self._unfollowed = Unfollowed()
-        self._recent: dict[weakref.ref[Any], None] = {}  # modules that were called, wrappers and all
+        self._recent: dict[
+            weakref.ref[torch.nn.Module], None
+        ] = {}  # modules that were called, wrappers and all
         self._stand_ins: dict[RunRecorder, ownership.LooseWeights] = {}
         # For each run, a newer one whose loss goes through its weights.
         self._adversaries: dict[RunRecorder, RunRecorder] = {}
@@ -48,7 +50,9 @@ class Loop:
         self._doubtful: DoubtfulSteps | None = None  # while an optimizer holds them, and has never stepped
         self._inside: ForwardCall | None = None
         self.evaluating: RunRecorder | None = None  # which waits for the output of a call without gradients
-        self._witness: weakref.ref[Any] | None = None  # a parameter that the last backward pass reached
+        self._witness: weakref.ref[torch.nn.Parameter] | None = (
+            None  # a parameter that the last backward pass reached
+        )
 
     # The boundaries of a run
 
@@ -124,7 +128,9 @@ class Loop:
 
     # Forward and backward passes
 
-    def before_forward(self, module: torch.nn.Module, args: Any, kwargs: Any) -> ForwardCall | None:
+    def before_forward(
+        self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> ForwardCall | None:
         self._look_for_an_update_by_hand()
         running = self.expecting or self._own
         if not self._runs.last_trained() and not self.step_state.backward_passes:
@@ -153,13 +159,13 @@ class Loop:
             run_recorder.before_forward(self.step_state, call)
         return call
 
-    def after_forward(self, call: ForwardCall, given: tuple[Any, ...], output: Any) -> None:
+    def after_forward(self, call: ForwardCall, given: tuple[Any, ...], output: object) -> None:
         self._inside = None
         outputs = passes.close_call(call, output)
         if call.trained and self._own:
             self._in_progress().after_forward(self.step_state, call, given, outputs)
 
-    def before_backward(self, loss: Any, weight: float = 1.0) -> bool:
+    def before_backward(self, loss: torch.Tensor, weight: float = 1.0) -> bool:
         """Whether this pass is part of training."""
         if self._inside is not None:
             self._inside.inputs = None  # a forward pass that differentiates is never run again
@@ -206,7 +212,7 @@ class Loop:
         if modules:
             self._adopt(run_recorder, modules)
 
-    def after_backward(self, returned: Mapping[int, Any] | None = None) -> None:
+    def after_backward(self, returned: Mapping[int, torch.Tensor | None] | None = None) -> None:
         run_recorder, step_state = self._in_progress(), self.step_state
         for other in self._own:  # optimizers may take turns
             if other is not run_recorder:
@@ -304,7 +310,7 @@ class Loop:
     # Updates by hand
 
     def _expect_an_update_by_hand(
-        self, run_recorder: RunRecorder, returned: Mapping[int, Any] | None
+        self, run_recorder: RunRecorder, returned: Mapping[int, torch.Tensor | None] | None
     ) -> None:
         run, self._weights = run_recorder.run, None
         if run_recorder.optimizer is not None or self.driver.ends_steps or self.step_state.engine:
@@ -355,7 +361,7 @@ class Loop:
         self.step_state.open_calls.extend(waiting)
 
 
-def _weight_with_a_gradient(run_recorder: RunRecorder) -> weakref.ref[Any] | None:
+def _weight_with_a_gradient(run_recorder: RunRecorder) -> weakref.ref[torch.nn.Parameter] | None:
     model = run_recorder.run.trained_model
     weight = model.middle_weight() if model and not model.sharded else None  # FSDP hides gradients
     return weakref.ref(weight) if weight is not None and weight.grad is not None else None

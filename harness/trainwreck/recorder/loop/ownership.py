@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
@@ -22,19 +21,22 @@ class LooseWeights(torch.nn.Module):
             self._parameters[f"parameter_{number}"] = weight
 
 
-def weights_behind(loss: Any) -> list[Any]:
+def weights_behind(loss: torch.Tensor) -> list[torch.Tensor]:
     nodes = nodes_below(loss, _GRAPH_NODES) if isinstance(loss, torch.Tensor) else ()
     return [node.variable for node in nodes if hasattr(node, "variable")]
 
 
-def reaches_a_parameter(loss: Any) -> bool:
+def reaches_a_parameter(loss: torch.Tensor) -> bool:
     nodes = nodes_below(loss, _GRAPH_NODES) if isinstance(loss, torch.Tensor) else ()
     return any(isinstance(getattr(node, "variable", None), torch.nn.Parameter) for node in nodes)
 
 
 def trained_modules(
-    behind_the_loss: Sequence[Any], called: Sequence[torch.nn.Module], whole: Any, held: set[int]
-) -> list[Any]:
+    behind_the_loss: Sequence[torch.nn.Module],
+    called: Sequence[torch.nn.Module],
+    whole: torch.nn.Module | None,
+    held: set[int],
+) -> list[torch.nn.Module]:
     """The one with the most of the optimizer's weights comes first. `held` are their `id`s, where it is known.
 
     `whole` is the module that the user or a library named, which serves where the calls show only parts of it.
@@ -58,7 +60,7 @@ def trained_modules(
     return [module for module in found if module not in inner] or list(behind_the_loss)
 
 
-def name_of(trained_model: TrainedModel, whole: Any, held: set[int]) -> str:
+def name_of(trained_model: TrainedModel, whole: torch.nn.Module | None, held: set[int]) -> str:
     model = trained_model.model
     if whole is not None:
         mine = [(name, part) for name, part in whole.named_children() if _holds_any(part, held)]

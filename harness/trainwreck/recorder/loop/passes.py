@@ -18,7 +18,9 @@ from trainwreck.recorder.loop.trained_model import traits_of, unwrap
 from trainwreck.recorder.tensors.graph import loss_inputs, mark_outputs
 
 
-def open_call(module: torch.nn.Module, args: Any, kwargs: Any, draws: Draws, may_replay: bool) -> ForwardCall:
+def open_call(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], draws: Draws, may_replay: bool
+) -> ForwardCall:
     call = ForwardCall(weakref.ref(module), draws_before=draws.count)
     call.inputs = capture_inputs(args, kwargs) if may_replay else None
     tensors = named_tensors([*args, kwargs])
@@ -45,7 +47,7 @@ def note_last_batch(
     run.writer.about_to_feed(run.next_step, fed.shape, batch.samples(step_state.backward_passes))
 
 
-def close_call(call: ForwardCall, output: Any) -> dict[str, Any]:
+def close_call(call: ForwardCall, output: object) -> dict[str, Any]:
     """Returns the outputs."""
     outputs = named_tensors(output)
     if trained := {name: tensor for name, tensor in outputs.items() if tensor.grad_fn is not None}:
@@ -90,7 +92,7 @@ def _losses_from_logits(
     return lambda batch: getattr(this(), "draw", None) is source and reading(batch)
 
 
-def calls_behind(step_state: StepState, loss: Any) -> list[ForwardCall]:
+def calls_behind(step_state: StepState, loss: torch.Tensor) -> list[ForwardCall]:
     """The forward calls that this backward pass belongs to."""
     trained = [call for call in step_state.open_calls if call.trained]
     if not trained or not isinstance(loss, torch.Tensor):
@@ -105,7 +107,7 @@ def calls_behind(step_state: StepState, loss: Any) -> list[ForwardCall]:
     return reached or trained[-1:]
 
 
-def take_losses_behind(run: RunState, calls: list[ForwardCall], loss: Any) -> None:
+def take_losses_behind(run: RunState, calls: list[ForwardCall], loss: torch.Tensor) -> None:
     """For a loss that the script computed from the model's outputs."""
     call = next((call for call in reversed(calls) if call.fed is not None), None)
     if (

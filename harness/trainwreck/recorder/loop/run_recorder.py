@@ -33,7 +33,7 @@ class RunRecorder:
     def __init__(self, run: RunState, draws: Draws, process_guard: Guard, only_curves: bool) -> None:
         self.run, self._draws, self._process_guard = run, draws, process_guard
         self.passes_per_step = 0
-        self.optimizer: weakref.ref[Any] | None = None
+        self.optimizer: weakref.ref[torch.optim.Optimizer] | None = None
         self.clipping_norms = ClippingNorms(run)
         self._nan_watch = NanWatch(run)
         extra = [kind for library in libraries.loaded for kind in library.observers]
@@ -65,10 +65,12 @@ class RunRecorder:
         self.run.guard("nan-graph", self._nan_watch.after_forward, call, outputs)
         self._observers.tell("after_forward", step_state, call, outputs)
 
-    def before_evaluation(self, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+    def before_evaluation(
+        self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
         self._observers.tell("before_evaluation", module, [*args, kwargs], self._draws.latest_waiting())
 
-    def after_evaluation(self, output: Any) -> None:
+    def after_evaluation(self, output: object) -> None:
         self._observers.tell("after_evaluation", output)
 
     def before_backward(self, step_state: StepState, loss: torch.Tensor) -> None:
@@ -85,7 +87,9 @@ class RunRecorder:
             run.guard("nan-graph", self._nan_watch.before_backward, micro, loss, run.trained_model)
         self._observers.tell("before_backward", step_state, micro.calls, loss)
 
-    def measure_gradients(self, step_state: StepState, returned: Mapping[int, Any] | None) -> None:
+    def measure_gradients(
+        self, step_state: StepState, returned: Mapping[int, torch.Tensor | None] | None
+    ) -> None:
         """After a backward pass that is likely to be the step's last, and so before any clipping."""
         run = self.run
         if run.trained_model is None or step_state.engine is not None:

@@ -7,6 +7,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+import torch
+
 from trainwreck.recorder.batches.draws import Draws
 from trainwreck.recorder.loop.driver import Driver
 from trainwreck.recorder.loop.run_recorder import RunRecorder
@@ -40,8 +42,8 @@ class Runs:
         self._early_warnings: deque[LibraryWarning] = deque()
         self.stages: dict[Hashable, Data] = {}  # of the data pipeline, for the next run to take a step
         self.tokenizer: Any = None  # where the user named one
-        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # all that are known, stepped or not
-        self.by_optimizer: weakref.WeakKeyDictionary[Any, RunRecorder] = weakref.WeakKeyDictionary()
+        self.optimizers = weakref.WeakSet[torch.optim.Optimizer]()  # all that are known, stepped or not
+        self.by_optimizer = weakref.WeakKeyDictionary[torch.optim.Optimizer, RunRecorder]()
         self.stepped_in_backward = False  # an optimizer has, perhaps on one of autograd's threads
         self._files: ProcessFiles | None = None
         self._beginning = threading.Lock()
@@ -102,7 +104,7 @@ class Runs:
         self._calls[key] += 1
         return self._calls[key] <= FIRST_CALLS or self._calls[key].bit_count() == 1
 
-    def note_a_place(self, role: str, things: Iterable[Any] = ()) -> None:
+    def note_a_place(self, role: str, things: Iterable[object] = ()) -> None:
         """A run takes the places that made it at its first step. Later calls belong to the run before them."""
         place = self.places.reached(role, things)
         if place and role in _AFTER_TRAINING and self.last_trained():

@@ -47,7 +47,7 @@ def model_settings(trained_model: TrainedModel) -> dict[str, Any]:
     return settings
 
 
-def scalars(owner: Any, names: Iterable[str]) -> dict[str, Any]:
+def scalars(owner: object, names: Iterable[str]) -> dict[str, Any]:
     values = {name: getattr(owner, name, None) for name in names}
     values = {name: value.value if isinstance(value, enum.Enum) else value for name, value in values.items()}
     return {name: value for name, value in values.items() if isinstance(value, bool | int | float | str)}

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import torch
+
 from trainwreck.recorder.batches.batch import Samples
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.tensors.measures import GradientNorms
@@ -61,12 +63,12 @@ class StepState:
     backward_passes: int = 0
     called: Counter[type] = field(default_factory=Counter)  # outermost calls, with gradients or without
     wrappers: list[str] = field(default_factory=list)
-    scaler: Any = None
+    scaler: torch.amp.GradScaler | None = None
     loss_scale: Fetched | None = None
     scaler_stepped: bool = False  # the update goes through its `step`
     engine: Engine | None = None
     norms: GradientNorms | None = None
-    norms_by_run: dict[Any, GradientNorms | None] = field(default_factory=dict)  # until the run is known
+    norms_by_run: dict[object, GradientNorms | None] = field(default_factory=dict)  # until the run is known
     rates: list[Fetched] = field(default_factory=list)
     # In a sampled step: the calls since the last update, whose details may be Fetched, and the first loss's graph.
     calls: deque[Call] = field(default_factory=lambda: deque(maxlen=MAX_CALLS))
@@ -121,6 +123,6 @@ class StepState:
         self.micro_batches.clear()
         self.backward_passes = 0
 
-    def called_modules(self) -> list[Any]:
+    def called_modules(self) -> list[torch.nn.Module]:
         called = dict.fromkeys(call.module() for micro in self.micro_batches for call in micro.calls)
         return [module for module in called if module is not None]

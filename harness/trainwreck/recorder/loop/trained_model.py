@@ -17,10 +17,10 @@ _WRAPPER_NAMES = re.compile(
     r"_orig_mod\.|_fsdp_wrapped_module\.|_checkpoint_wrapped_module\.|^base_model\.model\."
 )
 _BLOCK = re.compile(r".*?(?:^|\.)\d+(?=\.|$)")
-_traits: weakref.WeakKeyDictionary[Any, Traits] = weakref.WeakKeyDictionary()  # asking a library is slow
+_traits = weakref.WeakKeyDictionary[torch.nn.Module, Traits]()  # asking a library is slow
 
 
-def unwrap(module: torch.nn.Module) -> tuple[Any, list[str]]:
+def unwrap(module: torch.nn.Module) -> tuple[torch.nn.Module, list[str]]:
     """The model inside, and the names of the wrappers around it."""
     wrappers = []
     while wrapper := _wrapper_of(module.__class__, len(libraries.loaded)):
@@ -71,7 +71,7 @@ def layer_of(parameter_name: str) -> str:
     return block.group() if block else parameter_name.rpartition(".")[0] or parameter_name
 
 
-def local(tensor: torch.Tensor) -> Any:
+def local(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
@@ -83,7 +83,7 @@ def is_sharded(parameter: torch.Tensor) -> bool:
     )
 
 
-def weights_in(optimizer: torch.optim.Optimizer) -> list[Any]:
+def weights_in(optimizer: torch.optim.Optimizer) -> list[torch.nn.Parameter]:
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
@@ -95,12 +95,12 @@ class TrainedModel:
         self.sharded = False
         self.shard_copies = shard_copies  # how many ranks hold each shard, which FSDP1's tensors do not tell
         self._left_out: set[int] = set()
-        self._named: list[tuple[str, weakref.ref[Any]]] = []
+        self._named: list[tuple[str, weakref.ref[torch.nn.Parameter]]] = []
         self.refresh()
 
     def refresh(self) -> None:
         """What is looked up here would take a large model several milliseconds at each use."""
-        found: dict[int, tuple[str, Any]] = {}
+        found: dict[int, tuple[str, torch.nn.Parameter]] = {}
         for prefix, module in self._prefixed():
             for name, parameter in module.named_parameters(prefix):
                 if parameter.requires_grad and id(parameter) not in self._left_out:
@@ -141,14 +141,14 @@ class TrainedModel:
         self._named = [(name, weight) for name, weight in self._named if id(weight()) not in self._left_out]
 
     @property
-    def modules(self) -> list[Any]:
+    def modules(self) -> list[torch.nn.Module]:
         return [module for reference in self._modules if (module := reference()) is not None]
 
     @property
     def model(self) -> Any:
         return next(iter(self.modules), None)
 
-    def middle_weight(self) -> Any:
+    def middle_weight(self) -> torch.nn.Parameter | None:
         return self._named[len(self._named) // 2][1]() if self._named else None
 
     def trainable(

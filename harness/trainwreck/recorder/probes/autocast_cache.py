@@ -1,7 +1,5 @@
 """Finds out whether autocast's half-precision copies of the weights outlive an update, with a weight of our own."""
 
-from typing import Any
-
 import torch
 
 from trainwreck.recorder.loop.forward_call import ForwardCall
@@ -22,7 +20,7 @@ class AutocastCacheObserver(Observer):
 
     def __init__(self, run: RunState) -> None:
         super().__init__(run)
-        self._weight: Any = None
+        self._weight: torch.Tensor | None = None
         self._products: dict[int, Fetched] = {}  # by the step, which is also the weight's value
 
     def before_forward(self, step_state: StepState, call: ForwardCall) -> None:

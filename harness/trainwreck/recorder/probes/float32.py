@@ -58,7 +58,9 @@ class InFloat32(TorchDispatchMode):
         return tensor.to(self._half) if tensor.dtype == torch.float32 and tensor.ndim > 1 else tensor
 
 
-def results_in_float32(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> Iterator[Any]:
+def results_in_float32(
+    op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[Any]:
     """One result, or some columns at a time of a product with a weight whose float32 copy may not fit."""
     kwargs = tree_map(_widened, kwargs)
     if op not in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default) or args[-1].dtype not in HALF:
@@ -71,7 +73,7 @@ def results_in_float32(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> Ite
         yield op(*map(_widened, own_bias), left, columns.float(), **kwargs)
 
 
-def _only_narrows(tensor: torch.Tensor, kwargs: Any) -> bool:
+def _only_narrows(tensor: torch.Tensor, kwargs: dict[str, Any]) -> bool:
     stays = kwargs.get("device") in (None, tensor.device)
     return tensor.dtype == torch.float32 and kwargs.get("dtype") in HALF and stays
 

@@ -5,7 +5,7 @@ Hooks on a few weights read the real backward passes, so nothing has to be repro
 
 import math
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ class _Tap:
         self._arriving: tuple[Fetched | None, ...] = ()
         self._address: int | None = None  # of `.grad` after the last pass
 
-        def guarded(listener: Any) -> Any:
+        def guarded(listener: Callable[[torch.Tensor], None]) -> Callable[[torch.Tensor], None]:
             @unserializable_hook
             @torch._disable_dynamo
             def hook(tensor: torch.Tensor) -> None:
@@ -60,7 +60,7 @@ class _Tap:
                 hooks[key] = hooks.pop(key)
 
     @property
-    def grad(self) -> Any:
+    def grad(self) -> torch.Tensor | None:
         return getattr(self.weight(), "grad", None)
 
     def _arrives(self, gradient: torch.Tensor) -> None:
@@ -93,7 +93,7 @@ class _Tap:
         return [before[0], gradient.sum(axis=0), np.zeros_like(rounding) if is_hooked else rounding]
 
 
-def _glimpse(gradient: Any) -> Fetched | None:
+def _glimpse(gradient: torch.Tensor | None) -> Fetched | None:
     """A sample in fewer operations, since one is taken at every step."""
     if (
         gradient is None
@@ -106,11 +106,11 @@ def _glimpse(gradient: Any) -> Fetched | None:
     return fetch(gradient.as_strided((1, SKETCHED_VALUES), (0, (stride - 1) | 1)))
 
 
-def _address(gradient: Any) -> int | None:
+def _address(gradient: torch.Tensor) -> int | None:
     return gradient.data_ptr() if type(gradient) is torch.Tensor and not gradient.is_sparse else None
 
 
-def _own_loss(step_state: StepState) -> tuple[Any, str, float] | None:
+def _own_loss(step_state: StepState) -> tuple[weakref.ref[torch.nn.Module], str, float] | None:
     """The module that returned the step's loss, the name of that output, and the loss scale."""
     calls = step_state.micro_batches[0].calls if step_state.micro_batches else []
     name = calls[0].loss_output if len(calls) == 1 else None
@@ -135,7 +135,9 @@ class GradientCheck(Observer):
         self._last_gradient = np.zeros(SKETCHED_VALUES)
         self._repeated_at: int | None = None  # the step that asked for the coming probe
         self._asked_at, self._pause = 0, 4
-        self._loss: tuple[Any, str, float] | None = None  # of the step before the probe
+        self._loss: tuple[weakref.ref[torch.nn.Module], str, float] | None = (
+            None  # of the step before the probe
+        )
         self._replay: Replay | None = None
         self._second_looks: list[int] = []  # steps
 

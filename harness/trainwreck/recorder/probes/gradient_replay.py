@@ -3,6 +3,7 @@
 The replay comes just before the real forward pass, when the memory that the real passes are about to take is free.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +43,13 @@ class Replay:
     """Of one call, whose output `loss` is the loss. `with_noise` adds two more that measure the replay's own."""
 
     def __init__(
-        self, run: RunState, call: ForwardCall, loss: str, scale: float, weights: list[Any], with_noise: bool
+        self,
+        run: RunState,
+        call: ForwardCall,
+        loss: str,
+        scale: float,
+        weights: list[torch.nn.Parameter],
+        with_noise: bool,
     ) -> None:
         assert call.inputs is not None
         self.call, self._run, self._loss, self._scale = call, run, loss, scale
@@ -74,12 +81,12 @@ class Replay:
                     box.backward(loss, torch.full_like(loss, self._scale))
         return np.array([sum(map(values_of, samples[weight])) for weight in self._weights]) / self._scale
 
-    def hear(self, outputs: Any) -> None:
+    def hear(self, outputs: Mapping[str, torch.Tensor]) -> None:
         """Those of the real call."""
         if self._loss in outputs:
             outputs[self._loss].register_hook(lambda factor: self._run.guard(PART, self._keep, factor))
 
-    def _keep(self, factor: Any) -> None:
+    def _keep(self, factor: torch.Tensor | None) -> None:
         self._factor = None if factor is None else fetch(factor)
 
     def compare(self, tensors: list[str], original: NDArray[Any]) -> bool:

@@ -59,7 +59,9 @@ def _is_plain(effect: InputEffect) -> bool:
     return effect.rows_moved == 1 or (effect.moved or 0) > BEYOND_DOUBT * (effect.noise or 0)
 
 
-def _effects(content: dict[str, Any], mask: Any, box: Sandbox, inputs: Inputs) -> list[InputEffect]:
+def _effects(
+    content: dict[str, Any], mask: torch.Tensor | None, box: Sandbox, inputs: Inputs
+) -> list[InputEffect]:
     effects = []
     if content:
         usual, again = _sums(box, inputs), _sums(box, inputs)

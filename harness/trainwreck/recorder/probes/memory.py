@@ -69,9 +69,15 @@ class Meter:
 
     def __init__(self, budget: float) -> None:
         self._free = budget
-        self.storages: dict[int, weakref.ref[Any]] = {}
+        self.storages: dict[int, weakref.ref[torch.UntypedStorage]] = {}
 
-    def admit(self, op: torch._ops.OpOverload, args: Any, kwargs: Any, given: list[Any]) -> None:
+    def admit(
+        self,
+        op: torch._ops.OpOverload,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        given: list[torch.Tensor],
+    ) -> None:
         if _at_most(op.overloadpacket.__name__, given) <= self._free:
             return
         try:
@@ -82,7 +88,7 @@ class Meter:
         if sum(leaf.nbytes for leaf in tree_leaves(made) if isinstance(leaf, torch.Tensor)) > self._free:
             raise NoRoom
 
-    def count(self, result: Any, given: list[Any]) -> None:
+    def count(self, result: object, given: list[torch.Tensor]) -> None:
         for tensor in tensors_in([result]):
             storage = tensor.untyped_storage()
             key = storage._cdata
@@ -98,7 +104,7 @@ class Meter:
         self._free += size
 
 
-def _at_most(name: str, given: list[Any]) -> int:
+def _at_most(name: str, given: list[torch.Tensor]) -> int:
     """A quick bound on an operation's output, since working out its shape takes longer than most operations."""
     if name in _PRODUCTS and len(given) > 1:
         left, right = given[-2:]
@@ -108,5 +114,5 @@ def _at_most(name: str, given: list[Any]) -> int:
     return 8 * sum(map(torch.numel, given))
 
 
-def _without_data(tensor: torch.Tensor) -> Any:
+def _without_data(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")

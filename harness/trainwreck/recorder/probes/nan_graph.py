@@ -70,7 +70,7 @@ def _is_a_plain_output(node: torch.autograd.graph.Node, number: int) -> bool:
     return is_an_output(node, number)
 
 
-def _saved_by(node: torch.autograd.graph.Node) -> list[Any] | None:
+def _saved_by(node: torch.autograd.graph.Node) -> list[torch.Tensor | None] | None:
     """None where reading them would recompute a checkpoint."""
     if "Checkpoint" in node.name() or saved_tensors.has_hooks(node):
         return None

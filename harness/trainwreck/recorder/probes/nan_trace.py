@@ -109,7 +109,7 @@ def first_bad_input(micro: MicroBatch) -> NanOrigin | None:
     return None if bad is None else NanOrigin(stage="input", tensor=bad)
 
 
-def first_bad_weight(named: list[tuple[str, Any]]) -> NanOrigin | None:
+def first_bad_weight(named: list[tuple[str, torch.Tensor]]) -> NanOrigin | None:
     for name, weight in named:
         if not weight.is_meta and not is_finite(weight):
             return NanOrigin(stage="update", tensor=name, dtype=_dtype_name(weight))
@@ -127,14 +127,16 @@ class _ForwardTrace(TorchDispatchMode):
         self._searching = searching
         self._stack: list[tuple[str, str, list[dict[str, Any]]]] = []  # name, class, operations that went bad
 
-    def enter(self, name: str, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+    def enter(
+        self, name: str, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
         if self._stack:
             self._own(_floats((args, kwargs)))
             if self._searching and not is_finite(args[:1]):
                 self._blame()
         self._stack.append((plain_name(f"{name}.").rstrip("."), type(module).__name__, []))
 
-    def leave(self, name: str, module: torch.nn.Module, args: Any, output: Any) -> None:
+    def leave(self, name: str, module: torch.nn.Module, args: tuple[Any, ...], output: object) -> None:
         tensors = _floats(output)
         self._own(tensors)
         if self._searching and not is_finite(tensors[:1]):
@@ -171,7 +173,9 @@ class _ForwardTrace(TorchDispatchMode):
         return result
 
 
-def _overflow(op: torch._ops.OpOverload, args: Any, kwargs: Any, result: Any) -> dict[str, Any]:
+def _overflow(
+    op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], result: torch.Tensor
+) -> dict[str, Any]:
     """The value that a 16-bit operation was trying to hold, if fp32 can."""
     if result.element_size() >= 4:
         return {}
@@ -201,7 +205,7 @@ def _trace_backward(output: torch.Tensor, box: Sandbox, scale: float) -> None:
     box.backward(output, gradient.mul_(scale / output.numel()))
 
 
-def _floats(value: Any) -> list[Any]:
+def _floats(value: object) -> list[torch.Tensor]:
     """Not a 4-bit weight, whose packed bits may be stored as bfloat16."""
     tensors = (one for one in tree_leaves(value) if isinstance(one, torch.Tensor) and not one.is_sparse)
     tensors = (one for one in tensors if getattr(one, "quant_state", None) is None)
@@ -214,7 +218,7 @@ def _peak(tensor: torch.Tensor) -> float:
     return math.nan if math.isnan(low) or math.isnan(high) else max(-low, high)
 
 
-def is_finite(value: Any) -> bool:
+def is_finite(value: object) -> bool:
     """Of a tensor, or of all those in a container."""
     return all(math.isfinite(_peak(tensor)) for tensor in _floats(value))
 

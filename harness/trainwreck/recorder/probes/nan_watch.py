@@ -4,7 +4,6 @@ import math
 import weakref
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +31,7 @@ class NanWatch:
         self._already_bad = False
         self._last_sound: str | None = None
         self._targets: list[Fetched] = []
-        self._extremes: weakref.WeakKeyDictionary[ForwardCall, tuple[str, Any]] = weakref.WeakKeyDictionary()
+        self._extremes = weakref.WeakKeyDictionary[ForwardCall, tuple[str, tuple[torch.Tensor, ...]]]()
 
     def after_forward(self, call: ForwardCall, outputs: Mapping[str, torch.Tensor]) -> None:
         """Without a probe, only this tells a NaN of the model from one of the loss. It is read if there is one."""

@@ -31,10 +31,10 @@ class Schema:
             one.name for one in op._schema.arguments if one.alias_info and one.alias_info.is_write
         ]
 
-    def _by_name(self, args: Any, kwargs: Any) -> dict[str, Any]:
+    def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self._names, args, strict=False)) | kwargs
 
-    def written(self, args: Any, kwargs: Any) -> list[torch.Tensor]:
+    def written(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
         if self.name.endswith("batch_norm") and self._by_name(args, kwargs).get("training"):
             names = ["running_mean", "running_var"]  # which its schema does not tell
         elif self.is_mutable:
@@ -43,7 +43,7 @@ class Schema:
             return []
         return tensors_in(map(self._by_name(args, kwargs).get, names))
 
-    def drops_out(self, args: Any, kwargs: Any) -> bool:
+    def drops_out(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """On a CPU, and inside attention there, dropout fills its mask with `bernoulli_`."""
         if "scaled_dot_product" in self.name:
             return bool(self._by_name(args, kwargs).get("dropout_p"))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from trainwreck.recorder.loop.step_state import StepState
 from trainwreck.recorder.loop.trained_model import is_sharded, plain_name
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.records.batch.targets import TargetsObserver, TokenTargets
@@ -52,7 +53,7 @@ class TokenRowsObserver(TargetsObserver):
         tokenizer = self.run.tokenizer if self.run.options.text else None
         return None if tokenizer is None else tokenizer.convert_ids_to_tokens(token)
 
-    def after_update(self, step_state: Any) -> None:
+    def after_update(self, step_state: StepState) -> None:
         if self._done or self.run.nth_step >= LAST_STEP:
             self.sleep_until()
 

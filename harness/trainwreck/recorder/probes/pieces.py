@@ -25,7 +25,7 @@ def ids_of(inputs: Inputs) -> Any:
     return token_ids(inputs.named_tensors())
 
 
-def mapped(inputs: Inputs, change: Callable[[torch.Tensor], Any]) -> Inputs:
+def mapped(inputs: Inputs, change: Callable[[torch.Tensor], torch.Tensor]) -> Inputs:
     args, kwargs = tree_map_only(torch.Tensor, change, (inputs.args, inputs.kwargs))
     return replace(inputs, args=args, kwargs=kwargs)
 
@@ -90,7 +90,7 @@ def prefix(inputs: Inputs, length: int) -> Inputs:
     """The first tokens of each sequence. A piece from the middle would have positions that no model expects."""
     ids = ids_of(inputs)
 
-    def shorten(tensor: torch.Tensor) -> Any:
+    def shorten(tensor: torch.Tensor) -> torch.Tensor:
         if not _is_by_token(tensor, ids):
             return tensor
         return tensor[..., :length, :length] if tensor.ndim == 4 else tensor[..., :length].contiguous()
@@ -106,7 +106,7 @@ def prefix(inputs: Inputs, length: int) -> Inputs:
     return short
 
 
-def device_shares(module: Any, inputs: Inputs) -> list[Inputs]:
+def device_shares(module: torch.nn.Module, inputs: Inputs) -> list[Inputs]:
     """The call as one device can run it: DataParallel's shares in turn, each with its device's dropout."""
     if not isinstance(module, torch.nn.DataParallel) or len(module.device_ids) < 2:
         return [inputs]
@@ -128,7 +128,7 @@ def _can_be_cut(inputs: Inputs) -> bool:
     return not has_numbers and not (_documents(inputs) and (ids is None or len(ids) > 1))
 
 
-def _is_by_token(tensor: torch.Tensor, ids: Any) -> bool:
+def _is_by_token(tensor: torch.Tensor, ids: torch.Tensor) -> bool:
     """A value for each token, the positions of multimodal RoPE, or a mask of each token against each other."""
     rows, width = ids.shape
     if tensor.ndim == 4:
@@ -137,7 +137,7 @@ def _is_by_token(tensor: torch.Tensor, ids: Any) -> bool:
     return is_a_grid and tensor.shape[-2] in (1, rows) and tensor.shape[-1] == width
 
 
-def _is_shared(tensor: torch.Tensor, ids: Any) -> bool:
+def _is_shared(tensor: torch.Tensor, ids: torch.Tensor | None) -> bool:
     """Positions that every row has in common."""
     return ids is not None and len(ids) > 1 and tuple(tensor.shape) == (1, ids.shape[1])
 

@@ -32,7 +32,7 @@ class PrecisionObserver(Probe):
     """Writes `PrecisionProbe` at the first step of a run in half precision, and then ever more sparsely."""
 
     part = "precision"
-    _dtype: Any = None
+    _dtype: torch.dtype | None = None
 
     def before_backward(self, step_state: StepState, calls: list[ForwardCall], loss: torch.Tensor) -> None:
         """The graph tells, wherever autocast was entered and whatever the weights are stored in."""
@@ -99,7 +99,7 @@ def _main_output(box: Sandbox, inputs: Inputs) -> dict[str, Fetched]:
 def _outputs_of_the_modules(box: Sandbox, inputs: Inputs) -> dict[str, Fetched]:
     found: dict[str, Fetched] = {}
 
-    def keep(name: str, _module: Any, _args: Any, output: Any) -> None:
+    def keep(name: str, _module: torch.nn.Module, _args: object, output: object) -> None:
         if (tensor := next(filter(_is_measurable, tree_leaves(output)), None)) is not None:
             found.setdefault(name, excerpt(tensor))
 

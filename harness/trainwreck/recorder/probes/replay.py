@@ -50,7 +50,12 @@ class Sandbox(TorchDispatchMode):
     is_a_probe = True  # what a library warns of meanwhile is not about the run
 
     def __init__(
-        self, model: Module, stand_ins: StandIns, generators: list[Any], budget: float, anything: bool
+        self,
+        model: Module,
+        stand_ins: StandIns,
+        generators: list[torch.Generator],
+        budget: float,
+        anything: bool,
     ) -> None:
         super().__init__()
         self.model = model

@@ -163,7 +163,13 @@ class _Samples:
         return None
 
 
-def _note_the_length(lengths: dict[str, list[int]], name: str, layer: Any, args: Any, kwargs: Any) -> None:
+def _note_the_length(
+    lengths: dict[str, list[int]],
+    name: str,
+    layer: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> None:
     """A layer with batch_first=False takes the batch for time if its input is as long, whatever the batch's size."""
     given: Any = next(iter([*args, *kwargs.values()]), None)
     if getattr(layer, "batch_first", None) is False and type(given) is torch.Tensor and given.ndim > 1:

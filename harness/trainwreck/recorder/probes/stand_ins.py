@@ -63,7 +63,7 @@ class StandIns:
             self._swap(value, depth - 1)
         return value
 
-    def _alias(self, weight: Any) -> Any:
+    def _alias(self, weight: torch.Tensor | None) -> torch.Tensor | None:
         """It shares the values, and no gradient, hook, reducer or version counter."""
         if weight is None or id(weight) in self.aliases:
             return self.aliases.get(id(weight))

@@ -111,7 +111,7 @@ def _exit(heartbeat: Heartbeat, frame: FrameType | None, status: int) -> End:
     return End(how="finished", exception=None, status=status)
 
 
-def _thread_raised(_: FrameType, raised: Any) -> None:
+def _thread_raised(_: FrameType, raised: threading.ExceptHookArgs) -> None:
     task_returned(threading.get_ident(), None if raised.exc_type is SystemExit else raised.exc_value)
 
 

@@ -4,13 +4,12 @@ import hashlib
 import os
 import secrets
 import weakref
-from typing import Any
 
 import torch
 
 _STORE_KEY = "trainwreck/job"
 _SHARED_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "SLURM_STEP_ID")
-_names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # by process group
+_names = weakref.WeakKeyDictionary["torch.distributed.ProcessGroup", str]()
 
 
 def job_name(world_size: int) -> str:

@@ -1,9 +1,16 @@
 """What the core asks of the libraries that a script has imported. Each integration answers for its own."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:  # a watched process imports this file before the script imports torch
+    import torch
+
+    from trainwreck.run.measurements.weights import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -29,32 +36,32 @@ class Library:
     wrappers: ClassVar[Mapping[str, str]] = {}  # a wrapper's class name -> the attribute that holds the model
     rank_wrappers: ClassVar[Sequence[str]] = ()  # those of them that talk to other ranks
 
-    def traits(self, model: Any) -> Traits | None:
+    def traits(self, model: torch.nn.Module) -> Traits | None:
         return None
 
-    def name_of(self, model: Any) -> str | None:
+    def name_of(self, model: torch.nn.Module) -> str | None:
         return None
 
-    def model_settings(self, model: Any) -> dict[str, Any] | None:
+    def model_settings(self, model: torch.nn.Module) -> dict[str, Any] | None:
         """Every library's answer counts."""
         return None
 
-    def tied_embeddings(self, model: Any) -> tuple[Any, Any] | None:
+    def tied_embeddings(self, model: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor] | None:
         """The input and the output embedding's weight, where the config says that they are one."""
         return None
 
-    def token_roles(self, tokenizer: Any, model: Any) -> dict[str, Any] | None:
+    def token_roles(self, tokenizer: Any, model: torch.nn.Module) -> dict[str, Any] | None:
         """Fields of `SpecialTokens`."""
         return None
 
-    def whole_size(self, weight: Any) -> int | None:
+    def whole_size(self, weight: torch.Tensor) -> int | None:
         """The number of values in a weight that this library has sharded."""
         return None
 
-    def tokenizer_for(self, runs: Any, model: Any) -> Any:
+    def tokenizer_for(self, runs: Any, model: torch.nn.Module) -> Any:
         return None
 
-    def why_not_to_replay(self, model: Any) -> str | None:
+    def why_not_to_replay(self, model: torch.nn.Module) -> str | None:
         return None
 
     def stored_rows(self, dataset: Any, rows: Sequence[int]) -> list[Any] | None:
@@ -65,7 +72,7 @@ class Library:
         """False where a transform changes them as they are read."""
         return None
 
-    def stream_split(self, dataset: Any) -> tuple[str, int] | None:
+    def stream_split(self, dataset: Checkpoint | None) -> tuple[str, int] | None:
         """The function that has split a stream between the ranks, and into how many parts."""
         return None
 

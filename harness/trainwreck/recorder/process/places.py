@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 from trainwreck.recorder.process.stacks import code_line, is_users_file, short_name
 from trainwreck.run.measurements.context import Place
@@ -32,13 +31,13 @@ class Places:
         self._keep_text = keep_text
         self._reached: dict[str, deque[tuple[set[int], Place]]] = {}
 
-    def reached(self, role: str, things: Iterable[Any] = ()) -> Place | None:
+    def reached(self, role: str, things: Iterable[object] = ()) -> Place | None:
         """The user's code is making or using `things`, which are known again by their identity."""
         if place := here(role, self._keep_text):
             self._reached.setdefault(role, deque(maxlen=KEPT_OF_A_ROLE)).append((set(map(id, things)), place))
         return place
 
-    def behind(self, things: Iterable[Any]) -> Iterator[Place]:
+    def behind(self, things: Iterable[object]) -> Iterator[Place]:
         """For each role, the place of one of `things`, or else the latest."""
         wanted = set(map(id, things))
         for reached in map(list, list(self._reached.values())):
@@ -73,7 +72,7 @@ def where_the_loss_is_made(keep_text: bool) -> Place | None:
     return None
 
 
-def defined(role: str, function: Any, keep_text: bool) -> Place | None:
+def defined(role: str, function: object, keep_text: bool) -> Place | None:
     code = getattr(function, "__code__", None)
     if code is None or not is_own_code(code.co_filename):
         return None

@@ -60,10 +60,10 @@ class Observer:
     def after_update(self, step_state: StepState) -> None:
         """`run.next_step` and `run.nth_step` are still this step's. The gradients may be gone."""
 
-    def before_evaluation(self, module: torch.nn.Module, given: list[Any], draw: Draw | None) -> None:
+    def before_evaluation(self, module: torch.nn.Module, given: list[object], draw: Draw | None) -> None:
         """An outermost call of any module without gradients, between two steps or after the last."""
 
-    def after_evaluation(self, output: Any) -> None:
+    def after_evaluation(self, output: object) -> None:
         """What that call returned."""
 
     def end(self) -> None:

@@ -58,7 +58,7 @@ def defaults_of(config: object, prefix: str = "") -> dict[str, Any]:
     return plain_values(defaults, prefix, texts=defaults)
 
 
-def _is_at_its_default(value: Any, default: Any) -> bool:
+def _is_at_its_default(value: object, default: object) -> bool:
     """The library replaces an "auto" with None where it has nothing to choose."""
     return value == default or (default == "auto" and value is None)
 
@@ -90,7 +90,7 @@ class TorchSetup(SetupObserver):
     part = "setup"
     _narrow: str | None = None  # the dtype of the forward pass, where that is not float32
 
-    def before_backward(self, step_state: StepState, calls: list[ForwardCall], loss: Any) -> None:
+    def before_backward(self, step_state: StepState, calls: list[ForwardCall], loss: torch.Tensor) -> None:
         # A wrapper may turn autocast on inside the model's `forward`, so only the graph is sure to show it.
         if step_state.backward_passes == 1 and isinstance(loss, torch.Tensor):
             nodes = nodes_below(loss, _SEARCHED_NODES)

@@ -29,7 +29,7 @@ from trainwreck.run.folder import (
 LOOK_AT_THE_DISK_SECONDS = 1.0
 _LOOK_AT_THE_DISK_BYTES = 2**16  # of events
 
-_open: weakref.WeakSet["ProcessFiles"] = weakref.WeakSet()
+_open = weakref.WeakSet["ProcessFiles"]()
 
 
 def _until_a_write_fails(write: Callable[..., None]) -> Callable[..., None]:

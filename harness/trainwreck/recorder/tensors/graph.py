@@ -14,8 +14,8 @@ _LOSS_NODES = 300  # a loss of more operations than this is not followed to its 
 
 
 def nodes_below(
-    tensor: torch.Tensor, limit: int, stop: Callable[[Any, int], bool] | None = None
-) -> Iterator[Any]:
+    tensor: torch.Tensor, limit: int, stop: Callable[[torch.autograd.graph.Node, int], bool] | None = None
+) -> Iterator[torch.autograd.graph.Node]:
     """Breadth first, not going past an edge at which `stop(node, output_number)` holds."""
     edges, seen = [(tensor.grad_fn, tensor.output_nr)], set()
     for node, number in edges:
@@ -75,7 +75,7 @@ def shape_of(metadata: Any) -> list[int]:
     return [] if metadata.is_nested_tensor else list(map(int, metadata.shape))
 
 
-def nearest(loss: torch.Tensor, *operations: str) -> list[Any]:
+def nearest(loss: torch.Tensor, *operations: str) -> list[torch.autograd.graph.Node]:
     """The nodes of these operations, among those nearest to the loss."""
     nodes = nodes_below(loss, FORMULA_NODES) if getattr(loss, "grad_fn", None) else ()
     return [node for node in nodes if node.name().startswith(operations)]

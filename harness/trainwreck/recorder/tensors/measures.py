@@ -6,7 +6,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -78,7 +78,9 @@ def _layers_of(names: tuple[str, ...]) -> dict[str, list[int]]:
 
 
 def gradient_norms(
-    trained_model: TrainedModel, scale: Fetched | None, returned: Mapping[int, Any] | None = None
+    trained_model: TrainedModel,
+    scale: Fetched | None,
+    returned: Mapping[int, torch.Tensor | None] | None = None,
 ) -> GradientNorms | None:
     """Of a sharded model, this rank's share: the ranks' squares add up to the whole.
 
@@ -125,12 +127,12 @@ def sketch(tensors: Sequence[torch.Tensor]) -> Fetched:
 
 
 @functools.lru_cache(maxsize=256)
-def _positions(size: int, device: torch.device) -> Any:
+def _positions(size: int, device: torch.device) -> torch.Tensor:
     with torch.inference_mode(False):
         return torch.from_numpy(np.random.default_rng(0).integers(size, size=SKETCHED_VALUES)).to(device)
 
 
-def stacked(parts: Sequence[Any]) -> Fetched:
+def stacked(parts: Sequence[torch.Tensor]) -> Fetched:
     try:
         return fetch(torch.stack(parts), is_ours=True)
     except RuntimeError:  # they are on several devices

@@ -58,13 +58,13 @@ def hooks_are_active() -> bool:
         return True
 
 
-def read(node: torch.autograd.graph.Node, name: str) -> Any:
+def read(node: torch.autograd.graph.Node, name: str) -> torch.Tensor | None:
     """The tensor, or None where it has hooks or was not saved."""
     raw = getattr(node, RAW + name)
     return None if isinstance(raw, tuple) or _is_hooked(node, raw) else getattr(node, f"_saved_{name}")
 
 
-def peek_at_all(node: torch.autograd.graph.Node) -> list[Any]:
+def peek_at_all(node: torch.autograd.graph.Node) -> list[torch.Tensor | None]:
     """What a node keeps in memory, also where it is a custom function or a compiled graph. For their sizes."""
     names = names_saved_by(node.__class__)
     if not TELLS_ITS_HOOKS:

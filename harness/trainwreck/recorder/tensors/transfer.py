@@ -4,6 +4,7 @@
 """
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def is_on_host(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu
 
 
-def fetch(tensor: Any, is_ours: bool = False) -> Fetched:
+def fetch(tensor: torch.Tensor | float | Sequence[int], is_ours: bool = False) -> Fetched:
     """Also takes a number, for settings such as a learning rate that may be either.
 
     A tensor that `is_ours` cannot change, and needs no copy.

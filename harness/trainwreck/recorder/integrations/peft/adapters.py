@@ -29,7 +29,7 @@ class AdapterSetup(Observer):
     """Writes `Adapter` once, for a model that has one."""
 
     part = "adapter"
-    _called: Callable[[], Any] | None = None
+    _called: Callable[[], torch.nn.Module | None] | None = None
 
     def before_forward(self, step_state: StepState, call: ForwardCall) -> None:
         self._called = weakref.ref(call.module())
@@ -76,10 +76,10 @@ class AdapterSetup(Observer):
 class Peft(Library):
     observers = (AdapterSetup,)
 
-    def name_of(self, model: Any) -> str | None:
+    def name_of(self, model: torch.nn.Module) -> str | None:
         return f"{type(base_of(model)).__name__} with an adapter" if hasattr(model, "peft_config") else None
 
-    def model_settings(self, model: Any) -> dict[str, Any]:
+    def model_settings(self, model: torch.nn.Module) -> dict[str, Any]:
         return {"adapter": hasattr(model, "peft_config")}
 
 
@@ -88,7 +88,7 @@ def _configs(module: torch.nn.Module) -> Any:
     return ("peft_config" in vars(module) or hasattr(type(module), "peft_config")) and module.peft_config
 
 
-def base_of(host: Any) -> Any:
+def base_of(host: torch.nn.Module) -> torch.nn.Module:
     return host.get_base_model() if hasattr(host, "get_base_model") else host
 
 
@@ -96,7 +96,7 @@ def belongs_to(name: str, adapters: Collection[str]) -> bool:
     return any(part in adapters for part in name.split("."))
 
 
-def _unsaved(host: Any) -> dict[str, Any]:
+def _unsaved(host: torch.nn.Module) -> dict[str, Any]:
     """peft saves what has an adapter's name in it, biases on request, and the embeddings in two events."""
     configs, base = host.peft_config, base_of(host)
     origin = origins.get(base)
@@ -131,7 +131,7 @@ def _listed_targets(config: Any) -> list[str]:
     return [] if targets is None or isinstance(targets, str) else list(targets)
 
 
-def _targets(host: Any) -> dict[str, Any]:
+def _targets(host: torch.nn.Module) -> dict[str, Any]:
     modules = [f".{plain_name(name)}" for name, _ in host.named_modules()]
     unmatched = {
         target

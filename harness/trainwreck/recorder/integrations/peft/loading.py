@@ -4,6 +4,8 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from trainwreck.recorder.integrations.peft.adapters import belongs_to
 from trainwreck.recorder.integrations.transformers.stored import stored_corners
 from trainwreck.recorder.loading.loads import compare_names
@@ -15,7 +17,7 @@ from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
 
 _START_AT_ZERO = {"lora_B", "lora_embedding_A"}
-_prompted: weakref.WeakSet[Any] = weakref.WeakSet()
+_prompted = weakref.WeakSet[torch.nn.Module]()
 
 
 def adapter_loaded(recorder: Recorder, call: Arguments) -> Listening:
@@ -55,14 +57,14 @@ def before_generating(recorder: Recorder, call: Arguments) -> None:
         recorder.aside("loads", _look_for_unread_weights, recorder, model)
 
 
-def _look_for_unread_weights(recorder: Recorder, model: Any) -> None:
+def _look_for_unread_weights(recorder: Recorder, model: torch.nn.Module) -> None:
     """A config that peft has saved is marked for inference. One that is made for training is not."""
     configs = model.peft_config
     if configs and all(config.inference_mode and _is_inert(model, name) for name, config in configs.items()):
         recorder.runs.note_if_new(compare_names("adapter", inert=True, at_generate=True))
 
 
-def _is_inert(model: Any, adapter: str) -> bool:
+def _is_inert(model: torch.nn.Module, adapter: str) -> bool:
     """Whether a LoRA adapter is as it was made, and so adds nothing to the base model."""
     own = {name: weight for name, weight in model.named_parameters() if belongs_to(name, [adapter])}
     weights = [weight for name, weight in own.items() if belongs_to(name, _START_AT_ZERO)]

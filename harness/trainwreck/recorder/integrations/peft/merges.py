@@ -17,7 +17,9 @@ from trainwreck.run.measurements.weights import Merge
 
 LAYERS, ROWS = 6, 128
 _QUANTIZED = {"Params4bit": "4-bit", "Int8Params": "8-bit"}
-Unmerged: TypeAlias = dict[Any, tuple[torch.Tensor, list[str]]]  # by layer: rows, and adapters merged so far
+Unmerged: TypeAlias = dict[
+    torch.nn.Module, tuple[torch.Tensor, list[str]]
+]  # rows, and adapters merged so far
 
 
 def merge(recorder: Recorder, call: Arguments) -> Listening:
@@ -28,7 +30,7 @@ def merge(recorder: Recorder, call: Arguments) -> Listening:
         recorder.aside("merges", _compare, recorder, tuner, before)
 
 
-def _sample(tuner: Any) -> Unmerged:
+def _sample(tuner: torch.nn.Module) -> Unmerged:
     adapted = (layer for layer in tuner.modules() if layer._modules.get("lora_A"))
     layers = [layer for layer in adapted if isinstance(layer.get_base_layer(), torch.nn.Module)]
     plain = [layer for layer in layers if _only_adds(layer) and _is_readable(layer.get_base_layer())]
@@ -44,7 +46,7 @@ def _only_adds(layer: torch.nn.Module) -> bool:
     return not variants and not hasattr(layer, "parameter_name") and is_a_librarys(layer.get_delta_weight)
 
 
-def _is_readable(base: Any) -> bool:
+def _is_readable(base: torch.nn.Module) -> bool:
     weight = getattr(base, "weight", None)
     if weight is None or is_sharded(weight) or weight.is_meta:
         return False
@@ -58,7 +60,7 @@ def _storage(layer: torch.nn.Module) -> str:
 
 
 @torch.no_grad()
-def _rows(layer: torch.nn.Module) -> Any:
+def _rows(layer: torch.nn.Module) -> torch.Tensor:
     base, storage = layer.get_base_layer(), _storage(layer)
     weight = base.weight.data
     if storage == "4-bit":
@@ -72,7 +74,7 @@ def _rows(layer: torch.nn.Module) -> Any:
 
 
 @torch.no_grad()
-def _compare(recorder: Recorder, tuner: Any, before: Unmerged) -> None:
+def _compare(recorder: Recorder, tuner: torch.nn.Module, before: Unmerged) -> None:
     wanted = along = missed = 0.0
     for layer, (rows, earlier) in before.items():
         if adapters := [name for name in layer.merged_adapters if name not in earlier]:

@@ -7,6 +7,7 @@ import warnings
 from typing import Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.process import active, forward_hook
@@ -36,14 +37,14 @@ def _enter(module: torch.nn.Module, args: tuple[Any, ...]) -> None:
     given, thread = (*args, recorder.guard("steps", _keyword_arguments) or {}), threading.get_ident()
     call = _open(recorder, module, given)
 
-    def leave(_module: Any, _args: Any, output: Any) -> None:
+    def leave(_module: torch.nn.Module, _args: object, output: object) -> None:
         if not torch.compiler.is_compiling():
             _leave(thread, handle, recorder, call, given, output)
 
     handle = torch.nn.Module.register_forward_hook(module, leave, always_call=True)
 
 
-def _may_follow(module: Any) -> bool:
+def _may_follow(module: torch.nn.Module) -> bool:
     if torch._C._get_tracing_state() or isinstance(module, torch.jit.ScriptModule):
         return False
     return forward_hook.follows_this_thread() and not forward_hook.in_backward_pass()
@@ -66,7 +67,12 @@ def _open(recorder: Recorder, module: torch.nn.Module, given: tuple[Any, ...]) -
 
 @torch._disable_dynamo
 def _leave(
-    thread: int, handle: Any, recorder: Recorder, call: ForwardCall | None, given: Any, output: Any
+    thread: int,
+    handle: RemovableHandle,
+    recorder: Recorder,
+    call: ForwardCall | None,
+    given: tuple[Any, ...],
+    output: object,
 ) -> None:
     if thread == threading.get_ident():  # threads may share a module, such as a teacher
         # Ours is the last hook, so torch has finished with the dict even where it iterates over it directly.
@@ -74,7 +80,7 @@ def _leave(
         _close(recorder, call, given, output)
 
 
-def _close(recorder: Recorder, call: ForwardCall | None, given: tuple[Any, ...], output: Any) -> None:
+def _close(recorder: Recorder, call: ForwardCall | None, given: tuple[Any, ...], output: object) -> None:
     if call is not None:
         recorder.guard("steps", recorder.loop.after_forward, call, given, output)
     elif (run_recorder := recorder.loop.evaluating) is not None:

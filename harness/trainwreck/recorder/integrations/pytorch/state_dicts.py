@@ -18,7 +18,7 @@ from trainwreck.recorder.records.state.moments import note_the_state
 from trainwreck.recorder.tensors.corners import Corners, corners_by_name, corners_of
 from trainwreck.run.measurements.model import StateLoaded
 
-_taken_after: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # steps, by model
+_taken_after = weakref.WeakKeyDictionary[torch.nn.Module, int]()  # steps, by model
 # The first tensor of each state dict in the latest file that also held an optimizer -> that optimizer's peak rate.
 _saved_with_optimizer: dict[tuple[Any, ...], float] = {}
 # The first moment of each optimizer in that file -> the weights in it.
@@ -85,7 +85,7 @@ def _is_plain(tensor: Any) -> bool:
     return is_dense and not tensor.is_meta and tensor.numel() > 0
 
 
-def _differ(first: Any, second: Any) -> bool:
+def _differ(first: torch.Tensor, second: torch.Tensor) -> bool:
     if first.data_ptr() == second.data_ptr() or (first.dtype, first.device) != (second.dtype, second.device):
         return False
     return not torch.equal(first, second)

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ def install(*_: Any) -> None:
     register_optimizer_step_post_hook(_step_has_returned)
 
 
-def follow_saving_hooks(hooks: Any, _: str) -> None:
+def follow_saving_hooks(hooks: type[torch.autograd.graph.saved_tensors_hooks], _: str) -> None:
     if saved_tensors.TELLS_ITS_HOOKS:
         return
     hooks.__enter__ = _noting(hooks.__enter__, saved_tensors.hooks_entered)
@@ -68,7 +69,10 @@ def backward(recorder: Recorder, call: Arguments) -> Listening:
 
 
 def backward_pass(
-    recorder: Recorder, loss: torch.Tensor, weight: float = 1.0, inputs: Any = None
+    recorder: Recorder,
+    loss: torch.Tensor,
+    weight: float = 1.0,
+    inputs: Sequence[torch.Tensor] = (),
 ) -> Listening:
     """One inside another, from checkpointing or an engine or a probe, is not counted.
 
@@ -79,7 +83,7 @@ def backward_pass(
             counts = loop.before_backward(loss, weight)
             gradients = yield
             if counts:
-                loop.after_backward(inputs and dict(zip(map(id, inputs), gradients, strict=True)))
+                loop.after_backward(dict(zip(map(id, inputs), gradients, strict=True)) if inputs else None)
 
 
 def grad(recorder: Recorder, call: Arguments) -> Listening:
@@ -131,7 +135,7 @@ def update(recorder: Recorder, optimizer: torch.optim.Optimizer) -> Listening:
 
 
 @torch._disable_dynamo
-def _step_is_called(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+def _step_is_called(optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """With a closure, as Lightning and L-BFGS pass, the step's last passes are still to come."""
     recorder = active.recorder
     if recorder is None:
@@ -175,15 +179,15 @@ def _after_step(recorder: Recorder, optimizer: torch.optim.Optimizer) -> None:
             loop.after_update()
 
 
-def share_serialization(package: Any, name: str) -> None:
+def share_serialization(package: ModuleType, name: str) -> None:
     _share(getattr(torch.serialization, name), package, name)
 
 
-def share_clip(package: Any, name: str) -> None:
+def share_clip(package: ModuleType, name: str) -> None:
     _share(package.clip_grad.clip_grad_norm_, package, name)
 
 
-def _share(patched: Any, package: Any, name: str) -> None:
+def _share(patched: Callable[..., Any], package: ModuleType, name: str) -> None:
     """Pickle wants one object under both names. A replacement that the script has made already stays."""
     present = getattr(package, name)
     if inspect.unwrap(patched, stop=lambda inner: inner is present) is present:

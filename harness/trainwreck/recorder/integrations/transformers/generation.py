@@ -30,7 +30,7 @@ from trainwreck.run.records.batch import Batch
 from trainwreck.run.tokens import Grid
 
 MOST_TOKENS = 2**15
-_tokenizers: weakref.WeakKeyDictionary[torch.nn.Module, Any] = weakref.WeakKeyDictionary()  # by model
+_tokenizers = weakref.WeakKeyDictionary[torch.nn.Module, Any]()  # by model
 
 
 def generate(recorder: Recorder, call: Arguments) -> Listening:

@@ -50,11 +50,11 @@ class CacheProbe:
         run.done_once.add((PART, model.training))
         return cls(run, model)
 
-    def _hear(self, _model: Any, _args: Any, kwargs: Any, output: Any) -> None:
+    def _hear(self, _model: torch.nn.Module, _args: object, kwargs: dict[str, Any], output: object) -> None:
         if len(self._calls) < CALLS and not torch.compiler.is_compiling():
             self._run.guard(PART, self._keep, kwargs.get("input_ids"), kwargs.get("attention_mask"), output)
 
-    def _keep(self, ids: Any, mask: Any, output: Any) -> None:
+    def _keep(self, ids: torch.Tensor | None, mask: torch.Tensor | None, output: object) -> None:
         logits = named_tensors(output).get("logits")
         if ids is not None and logits is not None and logits.ndim == 3:
             if not self._calls and isinstance(mask, torch.Tensor) and mask.shape == ids.shape:

@@ -59,7 +59,7 @@ class Transformers(Library):
             settings |= {"vocab_size": vocab_size(model), "output_head": _output_head(model, head)}
         return settings
 
-    def tied_embeddings(self, model: torch.nn.Module) -> tuple[Any, Any] | None:
+    def tied_embeddings(self, model: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor] | None:
         if not getattr(getattr(model, "config", None), "tie_word_embeddings", False):
             return None
         first, second = (getattr(layer, "weight", None) for layer in embedding_layers(model))
@@ -98,7 +98,7 @@ class Transformers(Library):
         return Checkpoint(step=step, max_steps=max_steps, same_epoch_length=same)
 
 
-def embedding_layers(model: torch.nn.Module) -> tuple[Any, Any]:
+def embedding_layers(model: torch.nn.Module) -> tuple[torch.nn.Module | None, torch.nn.Module | None]:
     try:
         return model.get_input_embeddings(), model.get_output_embeddings()
     except (AttributeError, NotImplementedError):
@@ -110,7 +110,7 @@ def _attention(model: torch.nn.Module) -> str | None:
 
 
 @torch.no_grad()
-def _output_head(model: torch.nn.Module, head: Any) -> OutputHead | None:
+def _output_head(model: torch.nn.Module, head: torch.nn.Module) -> OutputHead | None:
     weight = getattr(head, "weight", None)
     if weight is None or is_sharded(weight) or weight.is_meta or not weight.is_floating_point():
         return None

@@ -24,7 +24,7 @@ _THE_MODELS_OWN = re.compile(r"(adapter_)?model(-\d+-of-\d+)?\.safetensors")
 _PICKLE = re.compile(r"(?!optimizer|scheduler|scaler|rng_state|training_args).*\.(bin|pt|pth|ckpt)")
 
 # By model: a matrix from its middle, and some of the values that were drawn for it.
-_drawn: weakref.WeakKeyDictionary[Any, tuple[weakref.ref[Any], Corners]] = weakref.WeakKeyDictionary()
+_drawn = weakref.WeakKeyDictionary[torch.nn.Module, tuple[weakref.ref[torch.nn.Parameter], Corners]]()
 
 
 def reading(_: Recorder, call: Arguments) -> None:
@@ -38,7 +38,7 @@ def pretrained(recorder: Recorder, call: Arguments) -> Listening:
     recorder.aside("loads", _describe, recorder, call["model"], result)
 
 
-def _describe(recorder: Recorder, model: Any, result: Any) -> None:
+def _describe(recorder: Recorder, model: torch.nn.Module, result: Any) -> None:
     if isinstance(result, tuple):  # transformers 4
         model, missing, unexpected, mismatched = result[:4]
     else:

@@ -7,6 +7,8 @@ from collections import deque
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import torch
+
 from trainwreck.recorder.integrations.transformers.stored import stored_json
 from trainwreck.recorder.loading.origins import origins
 from trainwreck.recorder.loop.run_state import RunState
@@ -17,9 +19,9 @@ from trainwreck.run.measurements.targets import ForeignTokenizer
 _MARKER = re.compile(r"<\|.+\|>|<end_of_\w+>")  # some tokenizers do not call their turn markers special
 _REPLY = "Reply."
 
-_turn_ends: WeakKeyDictionary[Any, tuple[Any, int | None]] = WeakKeyDictionary()
+_turn_ends = WeakKeyDictionary[Any, tuple[Any, int | None]]()
 # By the runs of a recorder, since one that is made between two watches is heard by neither.
-_recent: WeakKeyDictionary[Any, deque[Any]] = WeakKeyDictionary()
+_recent = WeakKeyDictionary[Any, deque[Any]]()
 
 
 def created(recorder: Recorder, call: Arguments) -> Listening:
@@ -27,7 +29,7 @@ def created(recorder: Recorder, call: Arguments) -> Listening:
     _recent.setdefault(recorder.runs, deque(maxlen=3)).append(call.args[0])
 
 
-def vocab_size(model: Any) -> int | None:
+def vocab_size(model: torch.nn.Module | None) -> int | None:
     config = getattr(model, "config", None)
     size = getattr(getattr(config, "text_config", None) or config, "vocab_size", None)
     return size if isinstance(size, int) else None
@@ -82,7 +84,7 @@ def as_ids(value: Any) -> list[int]:
     return [int(one) for one in (value if isinstance(value, list | tuple) else [value]) if one is not None]
 
 
-def stop_ids(model: Any) -> list[int]:
+def stop_ids(model: torch.nn.Module) -> list[int]:
     return as_ids(getattr(getattr(model, "generation_config", None), "eos_token_id", None))
 
 

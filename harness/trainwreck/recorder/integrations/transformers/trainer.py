@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from trainwreck.recorder.integrations.transformers.loading import compared_with
 from trainwreck.recorder.loading.origins import origin_of
 from trainwreck.recorder.loop.driver import Driver
@@ -24,9 +26,9 @@ ARGUMENTS = """
 """.split()  # noqa: SIM905
 
 # Trainers that are watched on their own, each with what turns the recorder on while it trains or saves.
-watched: weakref.WeakKeyDictionary[Any, AbstractContextManager[Any]] = weakref.WeakKeyDictionary()
+watched = weakref.WeakKeyDictionary[Any, AbstractContextManager[Any]]()
 # By a trainer's CallbackHandler, which is all that its events name: the trainer, and its `resume_from_checkpoint`.
-_calls: weakref.WeakKeyDictionary[Any, tuple[Any, Any]] = weakref.WeakKeyDictionary()
+_calls = weakref.WeakKeyDictionary[Any, tuple[Any, Any]]()
 
 
 class TrainerDriver(Driver):
@@ -42,7 +44,7 @@ class TrainerDriver(Driver):
         return self._trainer()
 
     @property
-    def model(self) -> Any:
+    def model(self) -> torch.nn.Module | None:
         return getattr(self.handler(), "model", None)
 
     def settings(self) -> dict[str, Any]:
@@ -147,7 +149,7 @@ def _end(recorder: Recorder, handler: Any, arguments: Any, state: Any) -> Listen
         recorder.loop.end_with(None)
 
 
-def _compare_at_end(recorder: Recorder, model: Any, arguments: Any, state: Any) -> None:
+def _compare_at_end(recorder: Recorder, model: torch.nn.Module, arguments: Any, state: Any) -> None:
     origin = origin_of(model)
     if origin.resumed:  # the run had no step left
         recorder.runs.note(origin.resumed)

@@ -30,7 +30,7 @@ _SETTINGS = ("max_completion_length", "num_generations", "temperature", "disable
 LONGEST_EMPTY = 16  # tokens. Longer completions are not decoded
 _PARTS = ("prompt", "completion")
 # By trainer, and then by the tokens of a prompt and its completion, since the trainer shuffles them.
-_latest: weakref.WeakKeyDictionary[Any, dict[tuple[int, ...], dict[str, float]]] = weakref.WeakKeyDictionary()
+_latest = weakref.WeakKeyDictionary[Any, dict[tuple[int, ...], dict[str, float]]]()
 
 
 def scored(recorder: Recorder, call: Arguments) -> Listening:

@@ -44,7 +44,7 @@ class Source:
             yield np.concatenate(rows), np.array([len(row) for row in rows])
 
 
-sources: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()  # by trainer
+sources = weakref.WeakKeyDictionary[Any, Source]()  # by trainer
 
 
 class _InPreparation(threading.local):

@@ -199,7 +199,9 @@ def _answers(classes: torch.Tensor, logits: torch.Tensor) -> list[list[int]]:
     return np.column_stack(np.unique(pairs[pairs[:, 0] >= 0], axis=0, return_counts=True)).tolist()
 
 
-def _samples(call: _Call, batch: HostBatch, outputs: Mapping[str, torch.Tensor], logits: Any) -> str:
+def _samples(
+    call: _Call, batch: HostBatch, outputs: Mapping[str, torch.Tensor], logits: torch.Tensor | None
+) -> str:
     """With each one's loss, where the model computed a loss, and so had the memory for that."""
     traits, fed = traits_of(call.module), call.fed
     token_loss.mark_supervised(batch, traits.causal)

@@ -3,6 +3,8 @@
 import weakref
 from typing import Any
 
+import torch
+
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.process import libraries
 from trainwreck.run.records.batch import SpecialTokens
@@ -10,15 +12,15 @@ from trainwreck.run.records.batch import SpecialTokens
 _PLACEHOLDERS = [
     f"{kind}_token_{end}" for kind in ("image", "video", "audio", "vision_start") for end in ("id", "index")
 ]
-_of_runs: weakref.WeakKeyDictionary[RunState, SpecialTokens] = weakref.WeakKeyDictionary()
+_of_runs = weakref.WeakKeyDictionary[RunState, SpecialTokens]()
 
 
-def special_tokens_of(run: RunState, model: Any) -> SpecialTokens:
+def special_tokens_of(run: RunState, model: torch.nn.Module) -> SpecialTokens:
     """Looked up once in a run, since a tokenizer may have thousands."""
     return _of_runs.get(run) or _of_runs.setdefault(run, special_tokens(run.tokenizer, model))
 
 
-def special_tokens(tokenizer: Any, model: Any) -> SpecialTokens:
+def special_tokens(tokenizer: Any, model: torch.nn.Module) -> SpecialTokens:
     config = getattr(model, "config", None)
     bos, eos, pad, unknown, mask = (
         _one_id(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad", "unk", "mask")
@@ -49,7 +51,7 @@ def decoded(tokenizer: Any, ids: list[int], skip_special: bool = False) -> str:
     return tokenizer.decode(ids, skip_special_tokens=skip_special, clean_up_tokenization_spaces=False)
 
 
-def _one_id(owner: Any, name: str) -> int | None:
+def _one_id(owner: object, name: str) -> int | None:
     value = getattr(owner, name, None)
     return value if isinstance(value, int) else None
 

@@ -64,7 +64,7 @@ class _Passes:
     pulls: Fetched | None = None
 
 
-_passes: weakref.WeakKeyDictionary[ForwardCall, _Passes] = weakref.WeakKeyDictionary()
+_passes = weakref.WeakKeyDictionary[ForwardCall, _Passes]()
 
 
 class TargetsObserver(Observer):

@@ -62,7 +62,7 @@ class Folds:
         )
 
 
-_folds: weakref.WeakKeyDictionary[torch.nn.Module, Folds] = weakref.WeakKeyDictionary()
+_folds = weakref.WeakKeyDictionary[torch.nn.Module, Folds]()
 
 
 def _folds_of(module: torch.nn.Module) -> Folds:
@@ -74,7 +74,7 @@ class TrainedRows:
 
     def __init__(self) -> None:
         self.is_stopped = False
-        self._samples: weakref.WeakKeyDictionary[ForwardCall, Fetched | None] = weakref.WeakKeyDictionary()
+        self._samples = weakref.WeakKeyDictionary[ForwardCall, Fetched | None]()
         self._trained: Counter[int] = Counter()
         self._remembered = self._fed = 0
         self._identity = object()

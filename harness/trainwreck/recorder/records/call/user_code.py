@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -83,7 +83,7 @@ class ReplacementsObserver(Observer):
         by_name = {one.name: one for one in found}
         self.run.note(ReplacedMethods(found=list(by_name.values())[:MAX_REPLACEMENTS]))
 
-    def _replaced(self, owner: str, attributes: Any) -> Iterator[Replacement]:
+    def _replaced(self, owner: str, attributes: Mapping[str, Any]) -> Iterator[Replacement]:
         for attribute, value in attributes.items():
             while type(value) in (MethodType, staticmethod, classmethod, functools.partial):
                 value = value.func if type(value) is functools.partial else value.__func__

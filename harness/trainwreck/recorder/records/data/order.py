@@ -4,7 +4,7 @@ import heapq
 from collections import deque
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,7 @@ class OrderObserver(Observer):
         super().__init__(run)
         self._indices: list[int] = []
         self._order_noted = self._streamed = False
-        self._of: Any = "tokens"
+        self._of: Literal["tokens", "classes"] = "tokens"
         self._counts: Any = 0
         self._samples = self._steps = 0
         self._mix = np.zeros(BUCKETS)

@@ -136,7 +136,7 @@ class DensePairingObserver(Observer):
 
 
 @torch.no_grad()
-def _own_and_neighbours(node: torch.autograd.graph.Node, rows: int) -> Any:
+def _own_and_neighbours(node: torch.autograd.graph.Node, rows: int) -> torch.Tensor | None:
     """Two rows of losses, with a column for each sample."""
     criterion = next((one for start, one in _ELEMENTWISE.items() if node.name().startswith(start)), None)
     outputs, targets = saved_tensors.read(node, "self"), saved_tensors.read(node, "target")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from trainwreck.run.records.graph import Node
 SAMPLED_TARGETS = 4096
 WITH_TARGETS = ("MseLoss", "SmoothL1Loss", "HuberLoss", "BinaryCrossEntropyWith")
 Attributes = dict[str, Fetched | float | Callable[[], float]]
-Edge = tuple[Any, int]  # a node, and which of its results
+Edge = tuple[torch.autograd.graph.Node, int]  # a node, and which of its results
 
 
 def reader_of(

@@ -3,7 +3,7 @@
 import heapq
 import zlib
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import torch
 
@@ -48,7 +48,5 @@ def _named(weights: Weights) -> list[tuple[str, torch.Tensor, Role | None]]:
     if isinstance(weights, Mapping):
         return [(name, one, "stored") for name, one in weights.items() if type(one) in _PLAIN]
     model = unwrap(weights)[0]
-    return [
-        *((*named, None) for named in model.named_parameters()),
-        *((*named, "buffer") for named in model.named_buffers()),
-    ]
+    roles: dict[Role | None, Any] = {None: model.named_parameters(), "buffer": model.named_buffers()}
+    return [(name, one, role) for role, named in roles.items() for name, one in named]

@@ -20,10 +20,10 @@ _INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.in
 # torch reads none of these on a module, and only the first on a tensor.
 _FLAGS = ("requires_grad", "requires_grad_", "require_grad", "requires_grads", "required_grad")
 _ITEMS = 64
-Named = list[tuple[str, Any]]
+Named = list[tuple[str, torch.Tensor]]
 
 
-def readable(tensor: torch.Tensor | None) -> Any:
+def readable(tensor: torch.Tensor | None) -> torch.Tensor | None:
     """The plain dense tensor behind a parameter or a gradient, or None."""
     if tensor is None or torch.nn.parameter.is_lazy(tensor):
         return None

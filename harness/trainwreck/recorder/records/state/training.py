@@ -179,7 +179,7 @@ def _around_an_update(
 
 
 def _parameters(
-    model: TrainedModel, step_state: StepState, optimizer: Any, is_whole: bool
+    model: TrainedModel, step_state: StepState, optimizer: torch.optim.Optimizer | None, is_whole: bool
 ) -> list[dict[str, Any]]:
     """The fields of a `TensorState` for each parameter of the model or of the optimizer, but for its values."""
     own = optimizer.param_groups if optimizer is not None else []
