@@ -23,7 +23,11 @@ PINNED_STACKS = sorted(file.stem for file in STACKS.glob("20*.txt"))
 OLDEST_TORCH, OLDEST_TRANSFORMERS = "torch-2.6", "transformers-4.56"
 SOME_SKIPPED = 3
 TASKS = str(ENVIRONMENT.with_name("tasks"))
-RECORDER_TESTS = [f"tests/recorder/test_{name}.py" for name in ("unchanged", "rows", "causes")]
+RECORDER_TESTS = [
+    "tests/recorder/test_unchanged.py",
+    "tests/recorder/batches",
+    "tests/detectors/causes/test_founding.py",
+]
 # TrainCheck takes minutes for each. These have one rank, and their faults act within its four steps.
 COSTLY_CASES = ("bf16-updates-round-away", "fp16-adam-epsilon", "labels-shifted-twice", "padding-in-loss")
 
@@ -128,7 +132,10 @@ def tests(session: nox.Session) -> None:
     """Run the harness's tests. After --: the arguments of pytest, --quick, and --stack NAME."""
     options = own_options(session, stacks=[NEWEST, OLDEST_TRANSFORMERS, OLDEST_TORCH])
     if options.stack == NEWEST:
-        python, chosen = install_stack(session, NEWEST, "test"), ["tests/recorder/test_inventory.py"]
+        python, chosen = (
+            install_stack(session, NEWEST, "test"),
+            ["tests/recorder/integrations/test_inventory.py"],
+        )
     elif options.stack == OLDEST_TRANSFORMERS:
         python, chosen = install_oldest_transformers(session), RECORDER_TESTS
     elif options.stack == OLDEST_TORCH:

@@ -14,11 +14,11 @@ os.environ.setdefault("TRAINWRECK_STRICT", "1")
 
 
 QUICK = """
-    logs/* symptoms/* saved/* report/test_show.py formats/test_formats.py privacy/test_secrets.py test_import_cycles.py
+    logs/* symptoms/* saved/* report/test_show.py formats/test_formats.py recorder/test_secrets.py test_import_cycles.py
     bench/test_comparing.py bench/test_gates.py bench/test_reports.py bench/test_revisions.py bench/test_scoring.py
     causes/test_dataset.py causes/test_feed.py causes/test_update_weights.py compare/test_outcome.py
-    recorder/test_inventory.py recorder/test_rows.py recorder/test_stock_only.py recorder/test_unchanged.py
-    report/test_coverage.py report/test_diagnosis.py report/test_inspection.py report/test_no_text.py
+    integrations/test_inventory.py batches/test_rows.py probes/test_stock_only.py recorder/test_unchanged.py
+    report/test_coverage.py analysis/test_diagnosis.py analysis/test_inspection.py report/test_no_text.py
 """.split()  # noqa: SIM905
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 

@@ -18,7 +18,7 @@ from trainwreck.watching import live
 from watching import watching
 from watching.jobs import TIME_LIMIT, Loop, forked, join_group, wait_for
 
-SCRIPT = str(Path(__file__).parents[1] / "recorder" / "script.py")
+SCRIPT = str(Path(__file__).with_name("script.py"))
 
 
 def rank_of(job, folder, rank, ranks):

@@ -1,6 +1,6 @@
 """Everything of another library's that the recorder replaces, or reads although it is private.
 
-tests/recorder/test_inventory.py holds this list against the installed libraries and against our own source.
+tests/recorder/integrations/test_inventory.py holds this list against the installed libraries and our own source.
 Every watched process imports this file, so it imports nothing heavy.
 """
 
