@@ -35,3 +35,13 @@ def test_a_fix_loses_its_finding_and_is_better_only_on_the_same_rows(tmp_path):
     assert compared(fixed, fixed)["held_out"]["verdict"] == "alike"
     assert compared(fixed, relabelled)["held_out"]["verdict"] == "other-rows"
     assert "The new run is better, beyond noise." in run_command("compare", idle, fixed).out
+
+
+def test_the_schedules_position_at_a_resume_is_no_changed_setting(tmp_path):
+    def trainer():
+        return tiny.trainer(max_steps=4, save_strategy="steps", save_steps=2, output_dir=str(tmp_path))
+
+    record(lambda: trainer().train(), tmp_path / "straight")
+    record(lambda: trainer().train(str(tmp_path / "checkpoint-2")), tmp_path / "resumed")
+    compared = json.loads(run_command("compare", tmp_path / "straight", tmp_path / "resumed", "--json").out)
+    assert [setting["name"] for setting in compared["settings"]] == ["first_step"]

@@ -192,7 +192,7 @@ class Unfreezing(transformers.Trainer):
         (transformers.Trainer, [1, 2, 3, 4, 8]),
         (Rescaling, list(range(1, 13))),
         (Alternating, [1, 2, 3, 4, 8]),
-        (Unfreezing, [1, 2, 3, 4, 8, 9, 10, 11, 12]),
+        (Unfreezing, [1, 2, 3, 4, 8]),
     ],
 )
 def test_the_norms_of_clipping_stand_in_only_where_they_are_the_recorders_own(

@@ -275,3 +275,46 @@ def test_a_default_that_the_library_resolves_is_still_told_from_a_choice(given, 
     assert ask(tmp_path, "SELECT is_default FROM settings WHERE name = 'pad_to_multiple_of'") == [
         {"is_default": is_default}
     ]
+
+
+@pytest.mark.parametrize("through_accelerate", [True, False], ids=["read ahead", "tokenized in the loop"])
+def test_each_sample_of_an_evaluation_has_its_own_row(through_accelerate, tmp_path):
+    texts, tokenizer = tiny.texts(20, seed=4), tiny.tokenizer()
+    with watching(tmp_path):
+        trainer = tiny.trainer(max_steps=3, per_device_eval_batch_size=4)
+        trainer.train()
+        if through_accelerate:
+            trainer.evaluate(tiny.tokenized(texts))
+        else:
+            for batch in torch.utils.data.DataLoader(texts, 4):
+                with torch.no_grad():
+                    trainer.model.eval()(**tokenizer(batch, padding=True, return_tensors="pt"))
+    rows = ask(tmp_path, "SELECT row, text FROM samples WHERE phase = 'eval'")
+    found = [(one["row"], one["text"].removeprefix("<s>").removesuffix("</s>").strip()) for one in rows]
+    assert found == list(enumerate(texts))
+
+
+@pytest.mark.parametrize("in_turn", [False, True], ids=["for good", "in turn"])
+def test_layers_that_are_unfrozen_later_count_from_that_step(in_turn, tmp_path):
+    class Unfreezing(Trainer):
+        def training_step(self, model, *args, **kwargs):
+            step = self.state.global_step + 1
+            for number, layer in enumerate(model.model.layers):
+                layer.requires_grad_(step >= 6 and (not in_turn or step % 2 == number))
+            return super().training_step(model, *args, **kwargs)
+
+    with watching(tmp_path):
+        trainer = tiny.trainer(kind=Unfreezing, max_steps=10, max_grad_norm=0.1)
+        trainer.create_optimizer()
+        trainer.model.model.layers.requires_grad_(False)
+        trainer.train()
+    logged = [entry["grad_norm"] for entry in trainer.state.log_history if "grad_norm" in entry]
+    assert [row["grad_norm"] for row in ask(tmp_path, "SELECT grad_norm FROM steps")] == pytest.approx(
+        logged, 1e-5
+    )
+    assert ask(
+        tmp_path, "SELECT min(step) AS first FROM layers WHERE layer LIKE '%.0' AND grad_norm > 0"
+    ) == [{"first": 6}]
+    summary = run_command("show", tmp_path).out
+    assert f"Trainable: {trainer.model.num_parameters():,} in float32" in summary
+    assert trainwreck.diagnose(tmp_path).verdict == "clean"

@@ -25,6 +25,8 @@ def changed_settings(old: Run, new: Run) -> list[Setting]:
     before, after = both
     names = {name for name in before.keys() & after.keys() if repr(before[name]) != repr(after[name])}
     names = {name for name in names if before[name] != after[name]}  # NaN is NaN, and 1 is 1.0
+    if "first_step" in names:  # the rate at the first step is then only the schedule's position
+        names = {name for name in names if not name.endswith("].lr")}
     kept = sorted((name for name in names if not _is_an_echo(name, names)), key=lambda one: ("." in one, one))
     return [Setting(name, before[name], after[name]) for name in kept]
 

@@ -32,4 +32,5 @@ def least_share(count: int, counts: DatasetCounts) -> float:
 
 
 def among(count: int, counts: DatasetCounts) -> str:
-    return f"{count:,} of the {counts.rows:,} rows {_SCOPES[counts.scope]} ({count / counts.rows:.0%})"
+    the = "" if counts.scope == "fed" else "the "  # other ranks, and later steps, have had more
+    return f"{count:,} of {the}{counts.rows:,} rows {_SCOPES[counts.scope]} ({count / counts.rows:.0%})"

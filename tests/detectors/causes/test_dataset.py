@@ -1,16 +1,18 @@
 """The counts over the whole data set, and the two detectors that read them."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
 from datasets import Dataset
 from torch.utils.data import DataLoader
-from transformers import DataCollatorForSeq2Seq, WhisperConfig, WhisperForConditionalGeneration
+from transformers import AddedToken, DataCollatorForSeq2Seq, WhisperConfig, WhisperForConditionalGeneration
 
 from recorder import tiny
 from trainwreck.recorder.records.data import dataset as observer
 from trainwreck.run.measurements.dataset import DatasetCounts
+from trainwreck.run.model import Ending
 from watching import alarms, record, watching
 
 ERROR = "Error: rate limit exceeded. Please try again later."
@@ -133,3 +135,26 @@ def test_batches_of_audio_from_no_loader_repeat_only_if_they_are_equal(seeds, re
 
     counts = record(train, tmp_path, probes=False).events_of(DatasetCounts)[-1]
     assert (counts.batches, counts.repeated_batches) == (3, repeated)
+
+
+def test_a_row_that_is_cut_after_an_added_run_of_spaces_counts_as_cut(tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens([AddedToken("    ", normalized=False)])
+    made = [tokenizer(f"{text}    ")["input_ids"][-6:] for text in tiny.texts(32)]
+    assert all(ids[-1] == len(tokenizer) - 1 for ids in made)
+
+    def train():
+        trainer = tiny.trainer(rows=Dataset.from_dict({"input_ids": made, "labels": made}), max_steps=8)
+        trainer.model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+        trainer.processing_class = trainer.callback_handler.processing_class = tokenizer
+        trainer.train()
+
+    counts = record(train, tmp_path).events_of(DatasetCounts)[-1]
+    assert counts.cut == counts.rows > 0
+
+
+def test_a_few_cut_rows_are_no_alarm_while_the_next_may_end_by_themselves(tmp_path):
+    run = trained(rows([" ".join(tiny.texts(3, seed)) for seed in range(64)], limit=24), 4, tmp_path)
+    running = replace(run, ranks=(replace(run.ranks[0], ending=Ending("running")),))
+    said = ["eos-never-trained" in alarms(one) for one in (running.until(1), run.until(1), running)]
+    assert said == [False, True, True]

@@ -291,3 +291,16 @@ def test_values_are_found_in_any_layout_and_other_values_are_not(seed, tmp_path)
             compare_names("state_dict"), torch.nn.ParameterDict(tensors), file, lambda *_: True
         ).values
         assert (values.renamed, values.absent) == (len(held) * bool(change), 0)
+
+
+def test_the_finding_names_the_load_that_failed_and_counts_its_buffers(out):
+    def make():
+        return torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8))
+
+    with watched(out):
+        wrapped = {f"module.{name}": one for name, one in make().state_dict().items()}
+        make().load_state_dict(wrapped, strict=False)
+        make().load_state_dict(make().state_dict())
+    found = error(out)
+    assert "strict=False" in found.location.text
+    assert found.evidence["lost"] <= found.evidence["expected"] == len(wrapped)

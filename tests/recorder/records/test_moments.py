@@ -48,12 +48,35 @@ def test_a_merge_shows_which_weights_took_the_adapter(tmp_path):
         model = get_peft_model(tiny.causal(), LoraConfig(target_modules=["q_proj"]))
         tiny.trainer(model, max_steps=3).train()
         model.save_pretrained(tmp_path / "adapter")
-        PeftModel.from_pretrained(tiny.causal(), tmp_path / "adapter").merge_and_unload()
+        PeftModel.from_pretrained(tiny.causal(), tmp_path / "adapter", "mine").merge_and_unload()
 
     record(script, out := tmp_path / "out")
     assert min(moved(out, "merge", "q_proj.weight")) > 0 == max(moved(out, "merge", "k_proj.weight"))
-    assert moved(out, "load", "lora_B.default.weight") == moved(out, "save", "lora_B.default.weight")
-    assert min(moved(out, "load", "lora_B.default.weight")) > 0
+    assert moved(out, "load", "lora_B.mine.weight") == moved(out, "save", "lora_B.default.weight")
+    assert min(moved(out, "load", "lora_B.mine.weight")) > 0
+
+
+def test_the_few_trained_tensors_of_a_deep_model_are_sampled_in_its_copies(tmp_path):
+    def make():
+        torch.manual_seed(0)
+        return torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(400)))
+
+    def script():
+        model = make().requires_grad_(False)
+        optimizer = torch.optim.SGD(model[-1].requires_grad_(True).parameters(), 0.1)
+        for _ in range(20):
+            model(torch.randn(8, 4)).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            torch.save(model.state_dict(), tmp_path / "every-step.pt")
+        torch.save(model.state_dict(), tmp_path / "last.pt")
+        make().load_state_dict(torch.load(tmp_path / "last.pt"))
+        make().bfloat16().load_state_dict(make().state_dict())
+
+    record(script, out := tmp_path / "out")
+    for name in ("399.weight", "399.bias"):
+        trained, untrained = moved(out, "load", name)
+        assert untrained == 0 < trained == moved(out, "save", name)[-1]
 
 
 def test_a_resumed_run_holds_what_its_checkpoint_was_given(tmp_path):
@@ -64,7 +87,7 @@ def test_a_resumed_run_holds_what_its_checkpoint_was_given(tmp_path):
     record(lambda: trainer().train(str(tmp_path / "checkpoint-2")), tmp_path / "second")
     query = "SELECT name, rms FROM tensors WHERE phase = ? AND step = ?"
     saved = trainwreck.load(tmp_path / "first").sql(query, ["save", 2])
-    assert saved and saved == trainwreck.load(tmp_path / "second").sql(query, ["resume", 3])
+    assert saved and saved == trainwreck.load(tmp_path / "second").sql(query, ["resume", 2])
 
 
 def test_torch_save_is_recorded_for_a_state_dict_and_for_no_other_dict(tmp_path):
@@ -92,4 +115,4 @@ def test_a_load_in_every_step_is_recorded_ever_more_rarely(tmp_path):
             optimizer.zero_grad()
             target.load_state_dict(model.state_dict())
     rows = trainwreck.load(tmp_path).sql("SELECT DISTINCT step FROM tensors WHERE phase = 'load'")
-    assert [row["step"] for row in rows] == [1, 2, 3, 4, 8, 16, 32]
+    assert [row["step"] for row in rows] == [*range(1, 17), 32]

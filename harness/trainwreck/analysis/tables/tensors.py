@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trainwreck.analysis.tables.values import Fields
-from trainwreck.run.derive.updates import floats
+from trainwreck.run.derive.updates import floats, smallest_kept
 from trainwreck.run.measurements.fingerprints import SAMPLED_VALUES, StartingWeights, TensorPrints
 from trainwreck.run.model import Run
-from trainwreck.run.records.state import State, TensorState, common_name
+from trainwreck.run.records.state import State, TensorState, name_in_any_copy
 from trainwreck.run.redaction import HIDDEN
 
 
@@ -37,23 +37,30 @@ def _others(run: Run) -> Iterator[Fields]:
     """Frozen parameters and buffers at a step, and any model that was evaluated, loaded, merged or saved."""
     states = [one for one in run.events_of(State) if one.nth_step or one.rank == run.ranks[0].rank]
     known = [(state, one) for state in states for one in state.tensors if one.values not in (None, HIDDEN)]
-    first = {_key(one): one for state, one in reversed(known) if state.moment in ("start", "step")}
+    of_the_run = [one for state, one in reversed(known) if state.moment in ("start", "step")]
+    first = {name_in_any_copy(one.name): one for one in of_the_run} | {one.name: one for one in of_the_run}
+    has_stepped = False
     for state, one in known:
+        has_stepped |= state.moment == "step"
         if state.moment != "start" and (state.moment, one.role) != ("step", "trainable"):
-            values, start = floats(one.values)[:SAMPLED_VALUES], first.get(_key(one))
             yield _described(one) | {
                 "phase": "eval" if state.moment == "evaluation" else state.moment,
-                "step": state.step,
+                "step": state.step - (not has_stepped),
                 "line": state.line,
                 "trainable": None if one.role == "stored" else one.role == "trainable",
-                "rms": _rms(values),
-                "moved": start and _rms(values, floats(start.values)[:SAMPLED_VALUES]),
+                "rms": _rms(floats(one.values)[:SAMPLED_VALUES]),
+                "moved": _moved(one, first.get(one.name) or first.get(name_in_any_copy(one.name))),
             }
 
 
-def _key(tensor: TensorState) -> tuple[object, ...]:
-    """The same in a copy with no adapter, and in a state dict from inside DDP."""
-    return common_name(tensor.name).removeprefix("module."), *tensor.shape
+def _moved(tensor: TensorState, start: TensorState | None) -> float | None:
+    if start is None or start.shape != tensor.shape:
+        return None
+    now, then = (floats(one.values)[:SAMPLED_VALUES] for one in (tensor, start))
+    if tensor.dtype != start.dtype:  # a cast is no move
+        with np.errstate(invalid="ignore"):
+            now = np.where(np.abs(now - then) <= smallest_kept(then, tensor.dtype), then, now)
+    return _rms(now, then)
 
 
 def _described(tensor: Any) -> Fields:

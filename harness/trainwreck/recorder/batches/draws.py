@@ -2,7 +2,7 @@
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Sized
+from collections.abc import Callable, Collection, Hashable, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -101,10 +101,9 @@ class Draws:
         self._datasets[key] = dataset
         return key
 
-    def latest_waiting(self) -> Draw | None:
-        """The batch that was delivered last, unless it was trained on."""
-        waiting = self._latest[-1].waiting
-        return waiting[-1] if waiting else None
+    def waiting(self) -> Sequence[Draw]:
+        """The latest loader's batches that were not trained on, oldest first."""
+        return self._latest[-1].waiting
 
     def expect(self, shape: Collection[int]) -> Draw | None:
         """The draw that a batch of this shape most likely is, with no look at its values."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 
 from trainwreck.recorder.loading.origins import origin_of, origins
+from trainwreck.recorder.process.places import here
 from trainwreck.recorder.process.recorder import Recorder
 from trainwreck.recorder.records.state.moments import note_the_state
 from trainwreck.run.measurements.weights import Load, LoadedBy
@@ -35,6 +36,9 @@ def note_load(recorder: Recorder, model: torch.nn.Module, load: Load, mismatched
     origin.load_number = origin.load_number or next(_numbers)
     numbered = replace(load, model=origin.load_number)
     if mismatched or load.unexpected:
+        if place := here("load", recorder.options.text):
+            text = place.source[0] or None if place.source else None
+            numbered = replace(numbered, file=place.file, line=place.line, text=text)
         # Each fold of a cross-validation loads one body under a new head.
         is_a_fold = load.loader == "pretrained" and not load.misnamed
         recorder.runs.note_if_new(numbered, load if is_a_fold else numbered)

@@ -26,7 +26,7 @@ from trainwreck.recorder.tensors.measures import already_unscaled, checksum_of, 
 from trainwreck.recorder.tensors.transfer import Fetched, fetch
 from trainwreck.run.records.progress import How
 
-REFRESH_INTERVAL = 64  # steps between looks for weights that were unfrozen or replaced
+REFRESH_INTERVAL = 64  # steps between looks for weights that were frozen or replaced
 
 
 class RunRecorder:
@@ -68,7 +68,7 @@ class RunRecorder:
     def before_evaluation(
         self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        self._observers.tell("before_evaluation", module, [*args, kwargs], self._draws.latest_waiting())
+        self._observers.tell("before_evaluation", module, [*args, kwargs], self._draws.waiting())
 
     def after_evaluation(self, output: object) -> None:
         self._observers.tell("after_evaluation", output)
@@ -94,7 +94,10 @@ class RunRecorder:
         run = self.run
         if run.trained_model is None or step_state.engine is not None:
             return
-        if run.steps_taken % REFRESH_INTERVAL == 0 and step_state.backward_passes == 1:
+        if run.trained_model.has_unfrozen():
+            run.trained_model.refresh(keep_frozen=True)
+            run.describe(run.guard("settings", settings.trainable_settings, run.trained_model))
+        elif run.steps_taken % REFRESH_INTERVAL == 0 and step_state.backward_passes == 1:
             run.trained_model.refresh()
         if step_state.backward_passes >= self.passes_per_step and not self.clipping_norms.stand_in:
             norms = run.guard("gradients", gradient_norms, run.trained_model, step_state.loss_scale, returned)

@@ -15,7 +15,7 @@ from trainwreck.recorder.loop.run_recorder import RunRecorder
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.process.guard import CannotSee, Guard
 from trainwreck.recorder.process.options import Options
-from trainwreck.recorder.process.places import Places
+from trainwreck.recorder.process.places import Places, here
 from trainwreck.recorder.records.data.files import DataFiles
 from trainwreck.recorder.store.files import ProcessFiles
 from trainwreck.recorder.store.writer import RunWriter, place_in_job
@@ -27,7 +27,6 @@ MAX_RUNS, RECENT_RUNS = 1000, 16
 SHORT_RUNS, SHORT_STEPS = 32, 5
 MAX_EARLY_NOTES = 64
 MAX_OF_A_KIND = 16
-FIRST_CALLS = 4
 MAX_WARNINGS = 64
 _AFTER_TRAINING = {"clip", "evaluation", "generate", "load", "merge", "model", "save"}  # roles of places
 
@@ -97,12 +96,12 @@ class Runs:
             told.add(gist)
             self.note(event)
 
-    def is_worth_a_record(self, call: Hashable) -> bool:
-        """The first few such calls and then every 2^n-th: before a run, during it, and after it."""
-        run = self.last_trained()
-        key = run, run and run.ended, call
+    def is_worth_a_record(self, call: Hashable, first: int) -> bool:
+        """The `first` such calls from each line of the user's code, and then every 2^n-th."""
+        run, place = self.last_trained(), here("call", keep_text=False)
+        key = run, run and run.ended, place and (place.file, place.line), call
         self._calls[key] += 1
-        return self._calls[key] <= FIRST_CALLS or self._calls[key].bit_count() == 1
+        return self._calls[key] <= first or self._calls[key].bit_count() == 1
 
     def note_a_place(self, role: str, things: Iterable[object] = ()) -> None:
         """A run takes the places that made it at its first step. Later calls belong to the run before them."""

@@ -30,16 +30,20 @@ def tokenizer_settings(tokenizer: Any) -> dict[str, Any]:
     return scalars(tokenizer, ["bos_token_id", "eos_token_id", "pad_token_id", "padding_side"])
 
 
-def model_settings(trained_model: TrainedModel) -> dict[str, Any]:
+def trainable_settings(trained_model: TrainedModel) -> dict[str, Any]:
     sizes: Counter[str] = Counter()
     for _, weight in trained_model.trainable():
         sizes[str(weight.dtype).removeprefix("torch.")] += (
             libraries.ask("whole_size", weight) or weight.numel()
         )
+    return {"trainable": dict(sizes)}
+
+
+def model_settings(trained_model: TrainedModel) -> dict[str, Any]:
     settings = {
         "encoder_decoder": traits_of(trained_model.model).encoder_decoder,
         "sharded": trained_model.sharded,
-        "trainable": dict(sizes),
+        **trainable_settings(trained_model),
         "adapter": False,
     }
     for answer in libraries.answers("model_settings", trained_model.model):

@@ -98,19 +98,32 @@ class TrainedModel:
         self._named: list[tuple[str, weakref.ref[torch.nn.Parameter]]] = []
         self.refresh()
 
-    def refresh(self) -> None:
-        """What is looked up here would take a large model several milliseconds at each use."""
+    def refresh(self, keep_frozen: bool = False) -> None:
+        """What is looked up here would take a large model several milliseconds at each use.
+
+        With `keep_frozen`, a parameter that has trained stays, since a loop may train its layers in turn.
+        """
+        kept = {id(weight) for _, weight in self.trainable()} if keep_frozen else set()
         found: dict[int, tuple[str, torch.nn.Parameter]] = {}
+        self._frozen: list[weakref.ref[torch.nn.Parameter]] = []
         for prefix, module in self._prefixed():
             for name, parameter in module.named_parameters(prefix):
-                if parameter.requires_grad and id(parameter) not in self._left_out:
+                if id(parameter) in self._left_out:
+                    pass
+                elif parameter.requires_grad or id(parameter) in kept:
                     found.setdefault(id(parameter), (plain_name(name), parameter))
+                else:
+                    self._frozen.append(weakref.ref(parameter))
                 self.sharded = self.sharded or is_sharded(parameter) or "_flat_param" in name
         parts = [part for prefix, module in self._prefixed() for part in module.named_modules(prefix=prefix)]
         self._with_buffers = [(name, weakref.ref(part)) for name, part in parts if len(part._buffers)]
         # Between its forward and backward pass, FSDP2 shows whole weights.
         self.sharded |= any(hasattr(kind, "reshard") for kind in {type(part) for _, part in parts})
         self._named = [(name, weakref.ref(weight)) for name, weight in found.values()]
+
+    def has_unfrozen(self) -> bool:
+        """Whether a parameter has begun to require a gradient since the last `refresh`. FSDP switches that itself."""
+        return not self.sharded and any(getattr(one(), "requires_grad", False) for one in self._frozen)
 
     def _prefixed(self) -> list[tuple[str, torch.nn.Module]]:
         modules = self.modules
@@ -147,6 +160,11 @@ class TrainedModel:
     @property
     def model(self) -> Any:
         return next(iter(self.modules), None)
+
+    @property
+    def trainable_names(self) -> list[str]:
+        """They outlast the model."""
+        return [name for name, _ in self._named]
 
     def middle_weight(self) -> torch.nn.Parameter | None:
         return self._named[len(self._named) // 2][1]() if self._named else None

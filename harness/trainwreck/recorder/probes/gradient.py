@@ -22,6 +22,7 @@ from trainwreck.recorder.probes.replay import ProbesAreOff
 from trainwreck.recorder.process import forward_hook
 from trainwreck.recorder.process.guard import CannotSee
 from trainwreck.recorder.records.base import Observer
+from trainwreck.recorder.records.cadence import is_a_milestone
 from trainwreck.recorder.tensors.measures import SKETCHED_VALUES, spread_out
 from trainwreck.recorder.tensors.transfer import Fetched, fetch
 from trainwreck.run.records.gradients import GradientSample
@@ -122,7 +123,7 @@ def _own_loss(step_state: StepState) -> tuple[weakref.ref[torch.nn.Module], str,
 class GradientCheck(Observer):
     """Writes `GradientSample` at a few steps. Ranks choose the same ones, by the gradient that they share.
 
-    Where the model returns its own loss, those steps get a `Replay` too. One that disagrees gets a second look.
+    Where the model returns its own loss, ever fewer of them get a `Replay` too. One that disagrees gets a second look.
     """
 
     part = "gradient-probe"
@@ -203,7 +204,9 @@ class GradientCheck(Observer):
         is_due = following in (*FIRST_STEPS, self._asked_at, *self._second_looks) or following % INTERVAL == 0
         if not is_due or trained_model is None:
             return
-        self._loss = _own_loss(step_state)
+        # A replay takes as long as a step, and a backward pass that was sound seldom turns faulty.
+        is_routine = following % INTERVAL == 0 and not is_a_milestone(following)
+        self._loss = None if is_routine else _own_loss(step_state)
         usable = [(name, one) for name, one in trained_model.trainable() if one.numel() and one.requires_grad]
         usable = [(name, weight) for name, weight in usable if weight.is_floating_point()]
         own = [(name, weight) for name, weight in usable if id(weight) in (self._held or ())]

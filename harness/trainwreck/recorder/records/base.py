@@ -1,7 +1,7 @@
 """What an observer is, and how a run tells its observers what happens."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -60,8 +60,11 @@ class Observer:
     def after_update(self, step_state: StepState) -> None:
         """`run.next_step` and `run.nth_step` are still this step's. The gradients may be gone."""
 
-    def before_evaluation(self, module: torch.nn.Module, given: list[object], draw: Draw | None) -> None:
-        """An outermost call of any module without gradients, between two steps or after the last."""
+    def before_evaluation(self, module: torch.nn.Module, given: list[object], draws: Sequence[Draw]) -> None:
+        """An outermost call of any module without gradients, between two steps or after the last.
+
+        `draws` are the batches that it may have been given.
+        """
 
     def after_evaluation(self, output: object) -> None:
         """What that call returned."""

@@ -170,7 +170,8 @@ def _counted_rows(run: Run) -> Iterator[str]:
             "share one answer": counts.commonest.rows if counts.commonest else 0,
         }
         if found := [f"{count:,} {what}" for what, count in facts.items() if count]:
-            yield f"Of {scope} {counts.rows:,} different rows{' fed' * (counts.scope == 'fed')}: {'; '.join(found)}."
+            fed = (" fed" + " to rank 0" * (len(run.ranks) > 1)) * (counts.scope == "fed")
+            yield f"Of {scope} {counts.rows:,} different rows{fed}: {'; '.join(found)}."
         if counts.repeated_batches:
             yield f"{counts.repeated_batches:,} of {counts.batches:,} batches repeat one that came shortly before."
 

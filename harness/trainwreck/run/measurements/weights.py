@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Literal
 
-from trainwreck.run.records.base import Event, Fields, Public
+from trainwreck.run.records.base import Event, Fields, Private, Public, SourceFile
 from trainwreck.run.records.call import Call
 from trainwreck.run.records.settings import Setup
 
@@ -39,6 +39,10 @@ class Load(Event, stored_in=Call, parts=("loads",)):
     inert: bool = False  # a LoRA adapter that was loaded for inference is still at its initial zero
     at_generate: bool = False  # it was found so when `generate` was called, whether or not a file was read
     values: LoadedValues | None = None  # None where they were not compared
+    # The user's code that made a load which left weights unfilled.
+    file: SourceFile[str | None] = None
+    line: int | None = None
+    text: Private[str | None] = None
 
 
 class Adapter(Event, stored_in=Call):

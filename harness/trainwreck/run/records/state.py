@@ -13,11 +13,19 @@ Role = Literal["trainable", "frozen", "buffer", "unregistered", "foreign", "stor
 Ran = Literal["with-gradients", "no_grad", "checkpoint"]
 OTHER_OPTIMIZER = -1
 _ADAPTER_WRAPPING = re.compile(r"\.base_layer(?=\.)|\.modules_to_save\.[^.]+(?=\.)")
+_ADAPTER_NAME = re.compile(
+    r"(?:(?<=\.lora_[AB])|(?<=\.lora_embedding_[AB]))\.[^.]+(?=\.weight$|\.bias$|(?<!weight)$)"
+)
 
 
 def common_name(name: str) -> str:
     """Without what an adapter's wrappers add to the name of a parameter."""
     return _ADAPTER_WRAPPING.sub("", name)
+
+
+def name_in_any_copy(name: str) -> str:
+    """Nor does it depend on the adapter's own name, or on whether a state dict was taken inside DDP."""
+    return _ADAPTER_NAME.sub("", common_name(name)).removeprefix("module.")
 
 
 class TensorState(Fields):

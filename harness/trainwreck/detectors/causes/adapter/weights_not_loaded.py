@@ -25,7 +25,7 @@ unwrapped model, so that no name has `module.` or `_orig_mod.` in it, and merge 
 model.
 """
 
-from trainwreck.detectors.base import Family, Fault, NotChecked, RunView, detector, gravest, lines
+from trainwreck.detectors.base import Family, Fault, Location, NotChecked, RunView, detector, gravest, lines
 from trainwreck.run.measurements.weights import Load
 
 MOST = 0.5
@@ -67,16 +67,19 @@ def check(run: RunView) -> Fault | None:
 
 def _unfilled(load: Load) -> Fault:
     lost = _lost(load)
-    expected = load.tensors or (load.values.compared if load.values else load.offered) or lost
+    # A state dict's names are also those of its buffers, which are not compared by value.
+    by_value = load.values.compared if load.values and not _lost_by_name(load) else None
+    expected = load.tensors or by_value or load.offered or lost
+    location = Location(load.file, load.line, load.text, True) if load.file and load.line else None
     evidence = load.measurements() | {"lost": lost, "expected": expected, "number": load.model}
     message = _message(load, lost, expected)
     is_only_a_head = load.values and load.values.like_a_new_head and not load.values.different
     if is_only_a_head and load.loader in ("pretrained", "state_dict") and not _lost_by_name(load):
         message = lines(message, "That is as it should be if this is a new head.")
-        return Fault("note", message, _fix(load), load.step, evidence)
+        return Fault("note", message, _fix(load), load.step, evidence, location=location)
     at = "trainer" if load.loader in _OF_TRAINER else ""
     family: Family = "adapter" if _is_of_an_adapter(load) else "checkpoint"
-    return Fault("error", message, _fix(load), load.step, evidence, at=at, family=family)
+    return Fault("error", message, _fix(load), load.step, evidence, at=at, family=family, location=location)
 
 
 def _is_of_an_adapter(load: Load) -> bool:

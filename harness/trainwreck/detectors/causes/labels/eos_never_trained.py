@@ -17,17 +17,19 @@ from trainwreck.detectors.evidence import summed
 from trainwreck.detectors.label_counts import NAME_THE_TOKENIZER, target_events
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.data import Labels
+from trainwreck.run.records.progress import End
 from trainwreck.run.records.settings import Settings
 
 MIN_WHOLE_ROWS = 4
 MIN_WHOLE_SHARE = 0.25
 MIN_CUT_ROWS = 8
+MIN_CUT_ROWS_SO_FAR = 32  # what is printed during a run stands, and the next rows may end by themselves
 
 _OWN_PAD = "Give the tokenizer its own pad token, or mask the labels by attention_mask."
 _APPEND = "Append tokenizer.eos_token to every row. Most tokenizers do not add it, even with add_special_tokens=True."
 
 
-@detector(Settings, Labels, at="trainer, loader, forward")
+@detector(Settings, End, Labels, at="trainer, loader, forward")
 def check(run: RunView) -> Fault | None:
     events = [event for event in target_events(run) if event.generative]
     if not events:
@@ -44,7 +46,8 @@ def check(run: RunView) -> Fault | None:
     shorter = sum(length < longest for length in lengths)
     whole = max(shorter, seen.ends_in_masked_eos)
     separate_rows = whole >= max(MIN_WHOLE_ROWS, MIN_WHOLE_SHARE * len(lengths))
-    cut_answers = not separate_rows and seen.prompted == rows >= MIN_CUT_ROWS
+    fewest = MIN_CUT_ROWS_SO_FAR if run.ranks[0].ending.how == "running" else MIN_CUT_ROWS
+    cut_answers = not separate_rows and seen.prompted == rows >= fewest
     masked = seen.masked_eos > (rows / 2 if separate_rows else 0)
     if not (separate_rows or cut_answers or masked):
         raise NotChecked(

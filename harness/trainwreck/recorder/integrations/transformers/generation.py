@@ -20,7 +20,6 @@ from trainwreck.recorder.integrations.transformers.tokenizers import (
     vocab_size,
 )
 from trainwreck.recorder.loop.trained_model import traits_of
-from trainwreck.recorder.process import places
 from trainwreck.recorder.process.patching import Arguments, Listening
 from trainwreck.recorder.process.recorder import Recorder
 from trainwreck.recorder.records.batch.contents import tokens_of
@@ -29,6 +28,7 @@ from trainwreck.recorder.tensors.transfer import Fetched
 from trainwreck.run.records.batch import Batch
 from trainwreck.run.tokens import Grid
 
+FIRST_CALLS = 4
 MOST_TOKENS = 2**15
 _tokenizers = weakref.WeakKeyDictionary[torch.nn.Module, Any]()  # by model
 
@@ -62,8 +62,8 @@ def _setting(model: torch.nn.Module, given: Mapping[str, Any], name: str) -> Any
 
 
 def _describe(recorder: Recorder, model: torch.nn.Module, given: Mapping[str, Any], sequences: Grid) -> None:
-    run, place = recorder.runs.last_trained(), places.here("generate", keep_text=False)
-    if not recorder.runs.is_worth_a_record((place and (place.file, place.line), len(sequences) > 1)):
+    run = recorder.runs.last_trained()
+    if not recorder.runs.is_worth_a_record(("generate", len(sequences) > 1), FIRST_CALLS):
         return
     setting, traits = partial(_setting, model, given), traits_of(model)
     prompts = _integers(given["input_ids"] if given.get("input_ids") is not None else given.get("inputs"))

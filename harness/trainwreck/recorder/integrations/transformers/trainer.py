@@ -139,7 +139,9 @@ def _begin(recorder: Recorder, handler: Any, arguments: Any, state: Any) -> List
     with recorder.occupied() as loop:
         loop.begin(kind(handler, trainer, arguments, state))
         if resumed and loop.current:
-            loop.current.run.note(recorder.guard("moments", state_of, "resume", handler.model))
+            loop.current.run.note(
+                recorder.guard("moments", state_of, "resume", handler.model, loop.current.run)
+            )
 
 
 def _end(recorder: Recorder, handler: Any, arguments: Any, state: Any) -> Listening:

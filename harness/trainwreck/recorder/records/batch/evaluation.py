@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter, deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,7 @@ from trainwreck.run.tokens import IGNORED
 CALLS_OF_A_SOURCE, MAX_SOURCES, LOSSES, TOKENS_OF_A_SOURCE = 8, 4, 32, 2**13
 LOSSES_READ, BAD_LOSSES = 512, 8  # past the first, a loss is written only if it is not finite
 GROWTH = 1.25  # of the step, from one evaluation that is sampled to the next
+READ_AHEAD = 4  # batches
 RECENT_SAMPLES, MAX_ANSWERS = 256, 512
 
 
@@ -95,12 +96,14 @@ class EvaluationObserver(Observer):
                     self._trains_on_drawn_labels = to_host(draw.classes[: len(labels)]).tolist() == labels
                 self._right.extend(map(operator.eq, labels, batch.answers["prediction"]))
 
-    def before_evaluation(self, module: torch.nn.Module, given: list[object], draw: Draw | None) -> None:
+    def before_evaluation(self, module: torch.nn.Module, given: list[object], draws: Sequence[Draw]) -> None:
         run, model, module, self._call = self.run, self.run.trained_model, unwrap(module)[0], None
         is_own = module in run.trained_modules
         if model is None or not (is_own or self._is_reloaded(module, model)) or not self._is_evaluating():
             return
-        source = self._sources.setdefault(draw.dataset_key, len(self._sources) + 1) if draw else NO_LOADER
+        source = (
+            self._sources.setdefault(draws[-1].dataset_key, len(self._sources) + 1) if draws else NO_LOADER
+        )
         evaluation, key = self._evaluation, (id(module), source)
         if key not in evaluation.calls and len(evaluation.calls) >= MAX_SOURCES:
             return
@@ -111,6 +114,7 @@ class EvaluationObserver(Observer):
         if not (is_whole or keeps_the_loss) or (fed := fetch_batch(tensors)) is None:
             return
         evaluation.losses += keeps_the_loss
+        draw = _draw_of(fed, draws, evaluation.calls[key]) if is_whole else None
         rows = draw.indices if draw else None
         fields: dict[str, Any] = {
             "number": evaluation.calls[key] - 1,
@@ -188,6 +192,14 @@ class EvaluationObserver(Observer):
 
     def end(self) -> None:
         self._call = None
+
+
+def _draw_of(fed: Fed, draws: Sequence[Draw], nth_call: int) -> Draw | None:
+    """accelerate reads a batch ahead, so the latest is the call's own only if there has been a call for each."""
+    same = [draw for draw in tuple(draws)[-READ_AHEAD:] if draw.fingerprint == fed.fingerprint]
+    if len(same) == 1 and fed.fingerprint is not None:
+        return same[0]
+    return draws[-1] if len(draws) == nth_call else None
 
 
 def _scores_classes(logits: torch.Tensor, rows: int) -> bool:

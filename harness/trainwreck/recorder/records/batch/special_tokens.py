@@ -29,7 +29,13 @@ def special_tokens(tokenizer: Any, model: torch.nn.Module) -> SpecialTokens:
     if eos is not None:
         configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
         stops = {eos, *(configured if isinstance(configured, list | tuple) else [configured])} - {None}
-    reserved = {*getattr(tokenizer, "added_tokens_decoder", ()), *getattr(tokenizer, "all_special_ids", ())}
+    # GPT-NeoX's tokenizer, among others, has added tokens for runs of spaces.
+    added = [
+        number
+        for number, token in getattr(tokenizer, "added_tokens_decoder", {}).items()
+        if str(token).strip()
+    ]
+    reserved = {*added, *getattr(tokenizer, "all_special_ids", ())}
     reserved |= {_one_id(config, name) for name in _PLACEHOLDERS}
     return SpecialTokens(
         bos=_one_id(tokenizer, "cls_token_id") if bos is None else bos,

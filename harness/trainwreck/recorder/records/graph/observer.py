@@ -1,7 +1,7 @@
 """Writes the graph of each sampled step's first loss."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -51,7 +51,7 @@ class GraphObserver(Observer):
                 partly_frozen=frozen,
             )
 
-    def before_evaluation(self, module: torch.nn.Module, given: list[object], draw: Draw | None) -> None:
+    def before_evaluation(self, module: torch.nn.Module, given: list[object], draws: Sequence[Draw]) -> None:
         self.end()
 
     def before_update(self, step_state: StepState, optimizer: torch.optim.Optimizer | None) -> None:

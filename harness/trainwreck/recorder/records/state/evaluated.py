@@ -1,6 +1,6 @@
 """Writes the state of a module that is evaluated, where it has the trained model's parameters by name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ class EvaluatedStateObserver(Observer):
         self._seen: set[int] = set()
 
     @torch.no_grad()
-    def before_evaluation(self, module: torch.nn.Module, given: list[object], draw: Draw | None) -> None:
+    def before_evaluation(self, module: torch.nn.Module, given: list[object], draws: Sequence[Draw]) -> None:
         run, model, step = self.run, self.run.trained_model, self.run.steps_taken
         if step != self._step:
             self._step, self._is_routine, self._seen = step, step - self._step <= ROUTINE_GAP, set()
