@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import trainwreck
 from detectors.causes.parts import batches, evaluate, folds, mlp, pictures, points, train
+from recorder import tiny
 from trainwreck.detectors.base import NotChecked
 from trainwreck.detectors.causes.distributed import data_never_seen
 from trainwreck.detectors.causes.preference import no_reward_variance
@@ -170,3 +171,37 @@ def test_an_attempt_that_never_trained_is_not_cleared_by_an_earlier_run(tmp_path
     assert "status 1 before any training" in repr(diagnosis)
     assert sound_run().verdict == "clean"
     assert [run.last_step for run in read_recording(tmp_path / "_trainwreck")] == [20, 20]
+
+
+def test_layers_that_are_unfrozen_into_the_optimizer_get_no_note(tmp_path):
+    def script():
+        model = torch.nn.Sequential(
+            torch.nn.Sequential(torch.nn.Linear(12, 12), torch.nn.BatchNorm1d(12)), mlp()
+        )
+        model[0].requires_grad_(False).eval()
+        optimizer = torch.optim.Adam(model[1].parameters(), 1e-2)
+        train(model, batches(points(160)), epochs=2, optimizer=optimizer)
+        optimizer.add_param_group({"params": model[0].requires_grad_().train().parameters()})
+        train(model, batches(points(160)), epochs=5, optimizer=optimizer)
+
+    torch.manual_seed(0)
+    assert not judge(record(script, tmp_path)).findings
+
+
+@pytest.mark.parametrize(("keeps_the_best", "severity"), [(False, "warning"), (True, "note")])
+def test_overfitting_is_no_alarm_where_the_best_checkpoint_is_loaded(keeps_the_best, severity, tmp_path):
+    def script():
+        trainer = tiny.trainer(rows=tiny.tokenized(tiny.texts(4)), max_steps=100, learning_rate=1e-2)
+        trainer.eval_dataset = tiny.tokenized(tiny.texts(8, seed=5))
+        arguments = trainer.args
+        arguments.eval_strategy, arguments.eval_steps = "steps", 10
+        arguments.load_best_model_at_end = keeps_the_best
+        trainer.train()
+
+    found = {one.detector: one.severity for one in judge(record(script, tmp_path)).findings}
+    assert found["overfit"] == severity
+
+
+def test_a_short_run_whose_rate_is_zero_does_not_pass_the_check_of_its_schedule(tmp_path):
+    run = record(lambda: tiny.trainer(max_steps=2, learning_rate=0.0).train(), tmp_path)
+    assert "schedule-out-of-step" not in judge(run).passed

@@ -4,9 +4,17 @@ import json
 
 import pytest
 import torch
-from transformers import BertConfig, BertForQuestionAnswering, BertForSequenceClassification, set_seed
+from transformers import (
+    BertConfig,
+    BertForMaskedLM,
+    BertForQuestionAnswering,
+    BertForSequenceClassification,
+    BertForTokenClassification,
+    set_seed,
+)
 
 import trainwreck
+from detectors.causes.parts import batches, evaluate, mlp, points, train
 from recorder import tiny
 from report.commands import run_command
 from watching import record
@@ -19,14 +27,14 @@ def recorded(out, kind, targets, side="right", **settings):
     """Returns the inputs, and the model's outputs at the first step."""
     seen = []
 
-    def train():
+    def script():
         set_seed(0)
         inputs = tiny.tokenizer()(TEXTS, padding=True, padding_side=side, return_tensors="pt")
         model = kind(BertConfig(vocab_size=384, **SIZES, **settings))
         model.register_forward_hook(lambda _, __, output: seen.append((inputs, output)))
         tiny.loop(model, [{**inputs, **targets(inputs)}] * 2)
 
-    record(train, out, probes=False)
+    record(script, out, probes=False)
     return seen[0]
 
 
@@ -85,3 +93,35 @@ def test_compare_puts_other_targets_down_to_the_data(kind, old, new, settings, t
         recorded(tmp_path / name, kind, targets, **settings)
     assert run_command("compare", tmp_path / "old", tmp_path / "same").status == 0
     assert "in the data" in run_command("compare", tmp_path / "old", tmp_path / "new").out
+
+
+@pytest.mark.parametrize(
+    ("kind", "label", "target"),
+    [
+        (BertForMaskedLM, tiny.tokenizer()(" kiln")["input_ids"][0], " kiln kiln"),
+        (BertForTokenClassification, 1, "1 1"),
+    ],
+)
+def test_the_target_of_a_token_is_its_label_and_not_the_input(kind, label, target, tmp_path):
+    def targets(inputs):
+        labels = torch.full_like(inputs["input_ids"], -100)
+        labels[:, 2:4] = label
+        return {"labels": labels}
+
+    recorded(tmp_path, kind, targets)
+    assert [row["target"] for row in first_step(tmp_path)] == [target] * len(TEXTS)
+
+
+@pytest.mark.parametrize("text", [True, False])
+def test_a_classifiers_evaluation_has_each_label_and_prediction(text, tmp_path):
+    set_seed(0)
+    model, held_out = mlp(), points(16)
+
+    def script():
+        train(model, batches(points(64)))
+        evaluate(model.eval(), batches(held_out, shuffle=False))
+
+    record(script, tmp_path, text=text)
+    found = trainwreck.load(tmp_path).sql("SELECT row, target, prediction FROM samples WHERE phase = 'eval'")
+    truth = zip(range(16), held_out[1].tolist(), model(held_out[0]).argmax(1).tolist(), strict=True)
+    assert [tuple(row.values()) for row in found] == (list(truth) if text else [])

@@ -24,6 +24,7 @@ from trainwreck.run.recording import is_recording
 from trainwreck.run.samples import DamagedBatch, Sample
 
 NEIGHBOURS = 3
+_OF_BATCHES = ("batches", "recording", "steps")  # the parts of the recorder without which none is kept
 SEARCHED_UNASKED = 2**25  # bytes
 
 
@@ -142,7 +143,9 @@ def _eligible(runs: Sequence[Run], among: Collection[int] | None, step: int | No
 
 def _nothing_kept(index: int, run: Run, step: int | None) -> str:
     if step is None or not len(run.batches.steps()):
-        gaps = "; ".join(f"{part}: {why}" for part, why in run.blind_spots.items())
+        gaps = "; ".join(f"{part}: {why}" for part, why in run.blind_spots.items() if part in _OF_BATCHES)
+        is_unread = run.last_step and not any(len(rank.samples) for rank in run.ranks)
+        gaps = gaps or ("the model was not called with one batch of tensors" if is_unread else "")
         return f"run {index} kept no batch" + (f" ({repr(gaps)[1:-1]})." if gaps else ".")
     nearest = f"Nearest kept steps: {', '.join(map(str, _nearest_kept(run, step)))}."
     if step > run.last_step:

@@ -47,6 +47,9 @@ def usual_loss(run: Run, step: int) -> float | None:
 
 def costly_threshold(run: Run, step: int, samples: Sequence[Sample]) -> float:
     """A whole batch can be bad, so the steps before it have a say in what is usual."""
+    if any("margin" in sample.answers for sample in samples):  # a pair's loss is no loss of its tokens
+        of_tokens = [token.loss for sample in samples for token in sample.tokens if token.loss is not None]
+        return float(np.median(np.nan_to_num(of_tokens or [0.0]))) + SURPRISE
     losses = [sample.loss for sample in samples if sample.loss is not None and math.isfinite(sample.loss)]
     levels = [float(np.median(losses)) if losses else None, usual_loss(run, step)]
     return min((level for level in levels if level is not None), default=0.0) + SURPRISE

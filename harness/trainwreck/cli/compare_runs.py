@@ -10,7 +10,7 @@ from trainwreck.cli.output import print_json, print_page_path, print_text, refus
 from trainwreck.errors import InputError
 
 if TYPE_CHECKING:
-    from trainwreck.run.model import Run
+    from trainwreck.run.model import LabelledRun
 
 
 def compare_two_runs(
@@ -32,10 +32,12 @@ def compare_two_runs(
 
     html = html and html.expanduser()
     refuse_overwriting(html, paths)
-    old, old_first = _runs(paths[0], numbers[0], all_jobs, loss)
-    new, new_first = _runs(paths[1], numbers[1], all_jobs, loss)
+    olds, old_first = _runs(paths[0], numbers[0], all_jobs, loss)
+    news, new_first = _runs(paths[1], numbers[1], all_jobs, loss)
     text = read_defaults().overridden(text=text).text
-    comparison, pair = compare_runs(old, new, text, (old_first, new_first))
+    old, new = [one.run for one in olds], [one.run for one in news]
+    printed = {one.run: one.alarms for one in (*olds, *news)}
+    comparison, pair = compare_runs(old, new, text, (old_first, new_first), printed)
     if html:
         from trainwreck.compare.page import comparison_page
 
@@ -61,7 +63,9 @@ def put_markdown(text: str, path: Path) -> bool:
     return False
 
 
-def _runs(path: Path, number: int | None, all_jobs: bool, loss: str | None) -> tuple[list["Run"], int]:
+def _runs(
+    path: Path, number: int | None, all_jobs: bool, loss: str | None
+) -> tuple[list["LabelledRun"], int]:
     """The runs to compare, and how many earlier ones are left out unasked."""
     from trainwreck.analysis.diagnosis import numbered, read_runs
     from trainwreck.analysis.jobs import choose_runs
@@ -73,10 +77,10 @@ def _runs(path: Path, number: int | None, all_jobs: bool, loss: str | None) -> t
     if number is not None and number >= len(runs):
         raise InputError(f"{path} has no run {number}: it holds {len(runs)}, counted from 0")
     if number is not None or not runs:
-        return runs if number is None else [runs[number]], 0
+        return labelled if number is None else [labelled[number]], 0
     chosen, _ = choose_runs(labelled, None, all_jobs)
     first = resumed_from(runs, min(numbered(chosen)))
-    return runs[first:], first
+    return labelled[first:], first
 
 
 def _names(paths: list[Path]) -> list[str]:

@@ -1,6 +1,6 @@
 """Compares two recordings, or two logs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from trainwreck.compare.walk import first_difference
 from trainwreck.compare.wording import changed, contrasted, share
 from trainwreck.errors import InputError
 from trainwreck.report.text import counted
-from trainwreck.run.model import LabelledRun, Run
+from trainwreck.run.model import Alarm, LabelledRun, Run
 from trainwreck.run.redaction import without_text
 
 EVALUATION_GAP = 0.05
@@ -25,11 +25,15 @@ BY_DISTRIBUTIONS = "so they are compared by their settings and distributions."
 
 
 def compare_runs(
-    old: Sequence[Run], new: Sequence[Run], text: bool = True, earlier: tuple[int, int] = (0, 0)
+    old: Sequence[Run],
+    new: Sequence[Run],
+    text: bool = True,
+    earlier: tuple[int, int] = (0, 0),
+    printed: Mapping[Run, tuple[Alarm, ...]] | None = None,
 ) -> tuple[RunComparison, Pair]:
     """Of the first pair of runs that differs, or else the last. Raises InputError where there is none to compare.
 
-    `earlier` counts the runs that each folder holds before these.
+    `earlier` counts the runs that each folder holds before these. `printed` are the findings that each run showed.
     """
     for which, runs in (("old", old), ("new", new)):
         if not runs:
@@ -51,8 +55,11 @@ def compare_runs(
     if not text:
         found = replace(found, settings=list(map(_hidden, found.settings)))
     # A fix is judged by how the runs end, wherever they first part.
-    olds, news = [old[one.old] for one in pairs], [new[one.new] for one in pairs]
-    found = replace(found, findings=changed_findings(olds, news), held_out=held_out(olds[-1], news[-1]))
+    sides_as_said = (
+        [LabelledRun("", run, (printed or {}).get(run, ())) for run in runs]
+        for runs in (old[pairs[0].old :], new[pairs[0].new :])
+    )
+    found = replace(found, findings=changed_findings(*sides_as_said), held_out=held_out(old[-1], new[-1]))
     notes = [*_which_runs(len(old), len(new), pairs, pair, found, earlier), *found.notes]
     return replace(found, steps=(min(shared), max(shared)) if shared else None, notes=notes), pair
 
@@ -75,7 +82,8 @@ def _which_runs(
     which = ", ".join(f"{pair.old + earlier[0]} with {pair.new + earlier[1]}" for pair in compared)
     held = f"There are {old + earlier[0]} old and {new + earlier[1]} new runs, counted from 0."
     others = ", or earlier jobs too with --all" * any(earlier)
-    return [f"{held} This compares {which}. Choose others with --old-run and --new-run{others}."]
+    ends = " The held-out loss is that of the last run of each." * bool(found.held_out and old * new > 1)
+    return [f"{held} This compares {which}.{ends} Choose others with --old-run and --new-run{others}."]
 
 
 def _compare_recordings(old: Side, new: Side, noise: Noise, is_last: bool) -> RunComparison:

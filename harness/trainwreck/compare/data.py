@@ -148,8 +148,12 @@ def _first_other_token(old: Sample, new: Sample) -> list[str]:
     pairs = list(zip(old.tokens, new.tokens, strict=False))
     at = next((index for index, (was, now) in enumerate(pairs) if was.id != now.id), len(pairs))
     if at < max(len(old.tokens), len(new.tokens)):
-        texts = contrasted(_quoted(old.tokens[at:]), _quoted(new.tokens[at:]))
-        return [f"From position {at}, row {old.row} has {texts}."]
+        texts = _quoted(old.tokens[at:]), _quoted(new.tokens[at:])
+        if texts[0] == texts[1] or (old.text and old.text == new.text):
+            return [
+                f"From position {at}, row {old.row} has the same text as other ids, so the tokenizers differ."
+            ]
+        return [f"From position {at}, row {old.row} has {contrasted(*texts)}."]
     for at, (was, now) in enumerate(pairs):
         if was.supervised != now.supervised:
             which = "old" if was.supervised else "new"

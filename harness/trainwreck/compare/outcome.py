@@ -4,18 +4,20 @@ import math
 from collections.abc import Sequence
 from statistics import stdev
 
+from trainwreck.analysis.alarms import with_alarms
 from trainwreck.compare.result import Findings, HeldOut, HeldOutVerdict
+from trainwreck.detectors import DETECTORS
 from trainwreck.detectors.judge import judge
-from trainwreck.run.measurements.evaluation import HeldOutLoss
-from trainwreck.run.model import Run
+from trainwreck.run.measurements.evaluation import Evaluation, HeldOutLoss
+from trainwreck.run.model import LabelledRun, Run
 
 ROUNDING = 1e-3
 # Student's t for 95%, by the number of batches. The last stands for any more.
 _T = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 8: 2.36, 12: 2.20, 20: 2.09}
 
 
-def changed_findings(old: Sequence[Run], new: Sequence[Run]) -> Findings:
-    judged = [[judge(run) for run in runs] for runs in (old, new)]
+def changed_findings(old: Sequence[LabelledRun], new: Sequence[LabelledRun]) -> Findings:
+    judged = [[with_alarms(judge(one.run), one.alarms, 0, DETECTORS) for one in runs] for runs in (old, new)]
     before, after = (
         list(dict.fromkeys(one.detector for each in side for one in each.findings if one.is_alarm))
         for side in judged
@@ -63,4 +65,8 @@ def _verdict(was: float, now: float, changes: list[float]) -> HeldOutVerdict:
 def _last_losses(run: Run) -> tuple[int, dict[int, float]]:
     events = run.events_of(HeldOutLoss)
     last = events[-1].step if events else 0
+    # Evaluations that follow nearly every step are not recorded for long, so this is not how the run ended.
+    is_routine = any(one.routine for one in run.events_of(Evaluation))
+    if (is_routine and last < run.last_step) or last < run.curve("eval_loss").steps.max(initial=0):
+        return last, {}
     return last, {event.batch: event.loss for event in events if event.step == last}

@@ -19,7 +19,7 @@ from trainwreck.run.measurements.fingerprints import (
     TensorPrints,
 )
 from trainwreck.run.model import EMPTY, Floats, Ints, Run
-from trainwreck.run.records.state import common_name
+from trainwreck.run.records.state import State, common_name
 
 RECENT_STEPS = 8
 _FLAGS = {"bf16": "bfloat16", "fp16": "float16"}
@@ -49,6 +49,9 @@ class Side:
         self._curves = {**run.curves, **more}
         self.start = next(iter(run.events_of(StartingWeights)), None)
         self._tensors = {event.step + shift: event for event in run.events_of(TensorPrints)}
+        self._states = {
+            one.step + shift: one for one in run.events_of(State) if one.groups and not one.sharded
+        }
         self.sample_prints: dict[int, list[SamplePrints]] = {}
         for event in run.events_of(SamplePrints):
             self.sample_prints.setdefault(event.step + shift, []).append(event)
@@ -110,6 +113,17 @@ class Side:
             return {}
         names = (common_name(f"{name}.")[:-1] for name in layers.layers)
         return dict(zip(names, layers.norms[row].tolist(), strict=True))
+
+    def rates(self, step: int) -> dict[str, float]:
+        """Of each parameter in the optimizer, where the step was sampled."""
+        state = self._states.get(step)
+        rates = dict(enumerate(group.get("lr") for group in state.groups)) if state else {}
+        found = (
+            (one.name, rates.get(one.group))
+            for one in (state.tensors if state else ())
+            if one.group is not None
+        )
+        return {common_name(name): rate for name, rate in found if rate is not None}
 
     def samples_every_tensor(self, step: int) -> bool:
         event = self._tensors.get(step)

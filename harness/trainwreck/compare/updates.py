@@ -9,7 +9,7 @@ from trainwreck.compare.gradients import applied_gradients
 from trainwreck.compare.noise import GROWTH, SPACING, gaps, is_narrow
 from trainwreck.compare.result import Difference
 from trainwreck.compare.side import TensorStep
-from trainwreck.compare.step import Step
+from trainwreck.compare.step import Step, paired
 from trainwreck.compare.wording import changed, listed, ratio, share, times
 from trainwreck.run.model import Floats
 
@@ -19,8 +19,8 @@ FEWEST_MOVED = 4  # sampled values of a tensor
 MOSTLY = 0.5
 CLEAR_MOVE = 1e-3  # of the checksum's usual move
 BY_CHECKSUM = (
-    "The gradient's norm and the learning rate agree, and a sample of the weights moves differently.\n"
-    "Look at the optimizer's state and settings, and at clipping."
+    "The gradient's norm and the highest learning rate agree, and a sample of the weights moves differently.\n"
+    "Look at the optimizer's state, at the settings of each parameter group, and at clipping."
 )
 
 
@@ -31,6 +31,16 @@ def _rate(step: Step) -> Difference | None:
     factor = ratio(*rates)
     size = f": {times(factor)}" if factor else ""
     return step.differs("update", f"The learning rate is {changed(*rates)}{size}.", factor=factor)
+
+
+def _rates_of_the_groups(step: Step) -> Difference | None:
+    both = paired(step.old.rates(step.number), step.new.rates(step.number))
+    names = [name for name, rates in both.items() if gaps(*rates) > RATE_ROUNDING]
+    if not names:
+        return None
+    names = [name for name in names if both[name] == both[names[0]]]
+    message = f"The learning rate of {listed(names)} is {changed(*both[names[0]])}."
+    return step.differs("update", message, layers=names, factor=ratio(*both[names[0]]))
 
 
 def _checksum(step: Step) -> Difference | None:
@@ -118,4 +128,4 @@ def _gradient_gap(old: TensorStep, new: TensorStep) -> float:
     return float(np.median(gaps(old.gradient, new.gradient)[present])) if present.any() else 0.0
 
 
-CHECKS = (_rate, _checksum, _clipping, _movement)
+CHECKS = (_rate, _rates_of_the_groups, _checksum, _clipping, _movement)

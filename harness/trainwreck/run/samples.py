@@ -37,7 +37,8 @@ class Sample:
     tokens: Sequence[Token] = ()  # empty under --no-text; an encoder-decoder's target follows its source
     other_inputs: Public[Mapping[str, Sequence[int]]] = field(default_factory=dict)  # images, audio: shapes
     # `label` and `prediction`, with `end_label` and `end_prediction` for a span; or the lists `labels` and
-    # `predictions`; or `target` and `output`; or `pair`, `chosen` and `margin`. Empty under --no-text
+    # `predictions`; or `target` and `output`; or `pair`, `chosen` and `margin`; or `token labels`.
+    # Empty under --no-text
     answers: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from transformers import AddedToken, DataCollatorForSeq2Seq, WhisperConfig, WhisperForConditionalGeneration
 
 from recorder import tiny
+from trainwreck.detectors.judge import judge
 from trainwreck.recorder.records.data import dataset as observer
 from trainwreck.run.measurements.dataset import DatasetCounts
 from trainwreck.run.model import Ending
@@ -158,3 +159,29 @@ def test_a_few_cut_rows_are_no_alarm_while_the_next_may_end_by_themselves(tmp_pa
     running = replace(run, ranks=(replace(run.ranks[0], ending=Ending("running")),))
     said = ["eos-never-trained" in alarms(one) for one in (running.until(1), run.until(1), running)]
     assert said == [False, True, True]
+
+
+@pytest.mark.parametrize("in_one_call", [True, False])
+@pytest.mark.parametrize(("limit", "severity"), [(4, "warning"), (17, "note"), (64, None)])
+def test_targets_that_the_tokenizer_cuts_are_counted(limit, severity, in_one_call, tmp_path):
+    tokenizer, targets = tiny.tokenizer(), tiny.texts(40)
+
+    def train():
+        sources = [["amber"] * len(targets)] if in_one_call else []
+        tokenizer(*sources, text_target=targets, max_length=limit, truncation=True)
+        tiny.loop()
+
+    cut = sum(len(ids) > limit for ids in tokenizer(targets)["input_ids"])
+    found = [one for one in judge(record(train, tmp_path)).findings if one.detector in OURS]
+    assert [one.severity for one in found] == [severity] * bool(cut)
+    assert all(f"cuts off {cut} of the 40 targets" in one.message for one in found)
+
+
+def test_a_chat_that_is_cut_just_after_an_earlier_answer_ended_counts_as_cut(tmp_path):
+    made = []
+    for text in tiny.texts(32):
+        ended, begun = (tiny.tokenizer()(one)["input_ids"] for one in ("amber dune</s>", text))
+        ids = [*ended, *begun[:4], begun[4]]
+        made.append({"input_ids": ids[-8:], "labels": [*ended, *[-100] * 4, begun[4]][-8:]})
+    counts = trained(Dataset.from_list(made), 4, tmp_path).events_of(DatasetCounts)[-1]
+    assert counts.cut == counts.rows > 0

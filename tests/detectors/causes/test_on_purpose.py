@@ -76,6 +76,14 @@ def renewed_batch_norm_statistics():
     torch.optim.swa_utils.update_bn(loader, model)
 
 
+def stochastic_weight_averaging():
+    model, loader = nn.Sequential(nn.BatchNorm1d(FEATURES), mlp()), batches(points(160))
+    average = torch.optim.swa_utils.AveragedModel(model)
+    train(model, loader, epochs=2, after=lambda: average.update_parameters(model))
+    torch.optim.swa_utils.update_bn(loader, average)
+    evaluate(average.eval(), batches(points(64)))
+
+
 def accuracy_on_training_and_on_all_rows():
     model, (inputs, classes) = mlp(), points(200)
     training = batches((inputs[:160], classes[:160]))
@@ -353,7 +361,7 @@ HEALTHY = [
     all_rows_scored_after_training_with_a_weighted_sampler,
     *(a_contrastive_loss_whose_target_is_always_zero, a_ranker_whose_first_candidate_is_always_right),
     *(labels_shifted_inside_both_loops, the_base_model_evaluated_in_half_precision),
-    decay_that_prunes_while_the_model_learns,
+    *(decay_that_prunes_while_the_model_learns, stochastic_weight_averaging),
     *(a_straight_through_loss, a_constant_and_a_running_total, a_weak_signal, sampling_with_dropout_on),
     *(a_policy_gradient_with_a_sparse_reward, autocast_around_the_loop_with_no_cache),
     *(

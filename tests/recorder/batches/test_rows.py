@@ -129,3 +129,20 @@ def test_any_cut_of_joined_rows_is_given_back_to_them(seed, block):
     for span in spans:
         truth = set(owners[start + span.start : start + span.end])
         assert truth == {span.row} or (span.row is None and span.end - span.start < 8)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_rows_follow_a_collator_that_sorts_them(side, workers, tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.padding_side = side
+    collator = transformers.DataCollatorForSeq2Seq(tokenizer)
+    loader = torch.utils.data.DataLoader(
+        tiny.tokenized(TEXTS[:64]),
+        batch_size=4,
+        num_workers=workers,
+        collate_fn=lambda rows: collator(sorted(rows, key=lambda row: -len(row["input_ids"]))),
+    )
+    samples = samples_of(record(lambda: tiny.loop(batches=loader), tmp_path))
+    assert [sample.text for sample in samples] == [TEXTS[sample.row] + "</s>" for sample in samples]
+    assert len(samples) == 64

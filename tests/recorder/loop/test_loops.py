@@ -344,9 +344,9 @@ def test_a_data_set_at_the_address_of_a_freed_one_is_another_data_set():
         iterator = iter(torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.ones(2, 3))))
         again = iter(torch.utils.data.DataLoader(iterator._dataset))
         draws.delivered(iterator, next(iterator))
-        key = draws.latest_waiting().dataset_key
+        key = draws.waiting()[-1].dataset_key
         draws.delivered(again, next(again))
-        assert draws.latest_waiting().dataset_key == key
+        assert draws.waiting()[-1].dataset_key == key
         keys_by_address.setdefault(id(iterator._dataset), []).append(key)
     assert len(keys_by_address) < 50
     assert len({key for keys in keys_by_address.values() for key in keys}) == 50

@@ -1,6 +1,6 @@
 """The rows of `samples` and `tokens`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
@@ -12,6 +12,7 @@ from trainwreck.analysis.tables.values import Row, column, scalar
 from trainwreck.run.format import MEASURED, UNKNOWN
 from trainwreck.run.measurements.evaluation import OtherBatch
 from trainwreck.run.model import Run
+from trainwreck.run.records.progress import TOKEN_LABELS
 from trainwreck.run.samples import DamagedBatch, SampleColumns
 
 _NO_WORDS = [repeat(None)] * 3  # for `text`, `target` and `prediction`
@@ -26,20 +27,30 @@ def sample_rows(run: Run, decoded: Collection[str]) -> Iterator[Row]:
     kept: dict[int, set[int]] = {rank.rank: set() for rank in run.ranks}
     for batch in run.batches.columns(decoded):
         kept[batch.rank].add(batch.step)
-        yield from zip(*_columns(batch.figures, repeat(batch.step), batch.rank), *_words(batch), strict=False)
+        yield from zip(
+            *_columns(batch.figures, repeat(batch.step), batch.rank), *_words(run, batch), strict=False
+        )
     for rank in run.ranks:
         others = rank.samples[~np.isin(rank.samples["step"], list(kept[rank.rank]))]
         for start in range(0, len(others), _CHUNK):
             chunk = others[start : start + _CHUNK]
             yield from zip(*_columns(chunk, chunk["step"].tolist(), rank.rank), *_NO_WORDS, strict=False)
     for other in run.events_of(OtherBatch):
-        rows, losses = (chain(known, repeat(None)) for known in (other.rows, other.losses))
-        for ids, targets, row, loss in zip(other.inputs, other.targets, rows, losses, strict=False):
-            texts = [run.batches.decode(tokens) if tokens and decoded else None for tokens in (ids, targets)]
-            if targets and not other.targets_are_text:
-                texts[1] = " ".join(map(str, targets))
+        more: list[Any] = [
+            chain(known, repeat(None)) for known in (other.rows, other.losses, other.classes or ())
+        ]
+        for ids, targets, row, loss, classes in zip(other.inputs, other.targets, *more, strict=False):
+            text, target = (run.batches.decode(one) if one and decoded else None for one in (ids, targets))
+            answer = classes or (target if other.targets_are_text else _labels(run, targets), None)
             place = other.phase, other.step, other.rank, row
-            yield *place, len(ids), len(targets) or None, scalar(loss), *texts, None
+            yield *place, len(ids), len(targets) or (classes and 1), scalar(loss), text, *answer
+
+
+def _labels(run: Run, labels: Sequence[int]) -> str | None:
+    """A masked language model's are tokens, and a tagger's are classes."""
+    if not labels:
+        return None
+    return run.batches.decode(labels) if "vocab_size" in run.settings else " ".join(map(str, labels))
 
 
 def _columns(figures: NDArray[np.void], steps: Any, rank: int) -> list[Any]:
@@ -55,10 +66,12 @@ def _columns(figures: NDArray[np.void], steps: Any, rank: int) -> list[Any]:
     ]
 
 
-def _words(batch: SampleColumns) -> list[Any]:
+def _words(run: Run, batch: SampleColumns) -> list[Any]:
     """A classifier's target is its label or their list, a regression's its value, and a span's its text."""
     if batch.predictions:
         return [batch.texts, batch.targets, batch.predictions]
+    if labels := batch.answers.get(TOKEN_LABELS):
+        return [batch.texts or repeat(None), [_labels(run, one) for one in labels], repeat(None)]
     targets, predictions = (
         next(filter(None, map(batch.answers.get, names)), None)
         for names in (("label", "labels", "target"), ("prediction", "predictions", "output"))

@@ -5,6 +5,7 @@
 The last evaluations against the best one. The rise must be beyond the evaluations' own noise, and must
 reach 6% over three evaluations, 10% over two, or 20% in one. The training loss must have fallen since the
 best evaluation: where both rise, the finding is `divergence`. Each of several evaluation sets is judged.
+It is only a note where a recorded Trainer has `load_best_model_at_end`.
 
 ## Why it hurts
 
@@ -98,4 +99,8 @@ def _fault(run: RunView, loss: Series, name: str, evaluation: Series, best: int)
     if now >= then:
         return None
     lines.append(f"Meanwhile the training loss fell from a median of {figure(then)} to {figure(now)}.")
-    return symptom("warning", step, lines, evidence | {"loss_at_best": then, "final_loss": now})
+    evidence |= {"loss_at_best": then, "final_loss": now}
+    if run.settings.get("load_best_model_at_end"):
+        lines.append("`load_best_model_at_end` is set, so the best checkpoint is the one that is kept.")
+        return symptom("note", step, lines, evidence)
+    return symptom("warning", step, lines, evidence)

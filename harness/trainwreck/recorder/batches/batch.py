@@ -12,6 +12,7 @@ from trainwreck.recorder.batches.row_index import Span, Tokens
 from trainwreck.recorder.batches.tensors import Fed
 from trainwreck.recorder.tensors.transfer import Fetched
 from trainwreck.run import format
+from trainwreck.run.records.progress import TOKEN_LABELS
 from trainwreck.run.tokens import IGNORED
 
 
@@ -59,6 +60,7 @@ class HostBatch:
         self.classes: NDArray[Any] | None = None  # the targets of a loss with one for each sequence
         self.answers: dict[str, list[Any]] = {}  # for each sequence: its label and prediction, say
         self.token_loss: NDArray[Any] | None = None  # shaped as the targets: the labels, or else the ids
+        self.token_labels: NDArray[Any] | None = None  # a tagger's, say, which are not the tokens
         self.supervised: NDArray[Any] | None = None
         self.sequence_loss: NDArray[Any] | None = None  # where the loss is not a sum over tokens
         if mask is None and self._positions is not None:
@@ -132,6 +134,11 @@ class HostBatch:
             figures["loss"] = sums / np.maximum(figures["supervised"], 1)
             figures["flags"] |= format.MEASURED | (0 if self.is_batch_first else format.UNKNOWN_AXIS)
         answers = {name: values for name, values in self.answers.items() if len(values) == count}
+        if self.token_labels is not None and self.supervised is not None:
+            labels = self.token_labels.take(layout.positions[tokens["supervised"]])
+            answers[TOKEN_LABELS] = [
+                one.tolist() for one in np.split(labels, figures["supervised"].cumsum()[:-1])
+            ]
         return Samples(figures, tokens, layout.notes, self.other_inputs, answers, self._kept == len(self.ids))
 
     def _lay_out(self, key: bytes | None) -> _Layout:

@@ -1,13 +1,17 @@
-"""Counts the labels that rows bring to a collator, to tell later whether the collator kept them."""
+"""What rows bring to a collator, to tell later whether it kept their labels and their order."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from trainwreck.run.records.batch import GivenLabels
-from trainwreck.run.tokens import IGNORED
+from trainwreck.run.tokens import IGNORED, Grid
+
+MOST_ROWS = 256
 
 
 def given_labels(rows: object) -> GivenLabels | None:
@@ -35,16 +39,60 @@ def _array(values: Any) -> Any:
     return np.array(values.tolist() if hasattr(values, "tolist") else values)
 
 
-class CountingCollator:
-    """Stands in for the collator of one DataLoader iterator, for its first few batches."""
+def _tokens_of(row: Any) -> Grid | None:
+    given = (
+        row.get("input_ids") if isinstance(row, Mapping) else row[0] if type(row) in (tuple, list) else row
+    )
+    if isinstance(given, torch.Tensor | np.ndarray):
+        is_read = given.ndim == 1 and (isinstance(given, np.ndarray) or given.is_cpu)
+    else:
+        is_read = type(given) is list
+    ids = _array(given) if is_read else np.zeros(0)
+    return ids if ids.ndim == 1 and ids.size and ids.dtype.kind in "iu" else None
+
+
+@dataclass
+class GivenRows:
+    labels: GivenLabels | None
+    tokens: list[Grid]  # of every row, or of none
+
+    @classmethod
+    def of(cls, rows: Any) -> "GivenRows | None":
+        with suppress(Exception):  # rows can hold anything, and are the collator's to refuse
+            has_tokens = (
+                isinstance(rows, list) and 1 < len(rows) <= MOST_ROWS and _tokens_of(rows[0]) is not None
+            )
+            tokens = [ids for row in (rows if has_tokens else ()) if (ids := _tokens_of(row)) is not None]
+            return cls(given_labels(rows), tokens if len(tokens) == len(rows) else [])
+        return None
+
+    def order_in(self, sequences: Grid) -> list[int] | None:
+        """The row that each sequence is. None where the collator changed their tokens, or their number."""
+        order: list[int] = []
+        # The longest first, since one row may start another.
+        left = sorted(range(len(self.tokens)), key=lambda row: -len(self.tokens[row]))
+        for place, sequence in enumerate(sequences if len(sequences) == len(left) else ()):
+            rows = (row for row in (place, *left) if row in left and _holds(sequence, self.tokens[row]))
+            if (found := next(rows, None)) is None:
+                return None
+            order.append(found)
+            left.remove(found)
+        return order or None
+
+
+def _holds(sequence: Grid, row: Grid) -> bool:
+    """With padding on either side, or cut short."""
+    size = min(len(sequence), len(row))
+    return np.array_equal(sequence[:size], row[:size]) or np.array_equal(sequence[-size:], row[-size:])
+
+
+class ReadingCollator:
+    """Stands in for the collator of one DataLoader iterator, for as long as its rows are wanted."""
 
     def __init__(self, collate: Callable[[Any], Any]) -> None:
         self.collate = collate
-        self.calls = 0
-        self.latest: GivenLabels | None = None
+        self.latest: GivenRows | None = None
 
     def __call__(self, rows: Any) -> Any:
-        self.calls, self.latest = self.calls + 1, None
-        with suppress(Exception):  # rows can hold anything, and are the collator's to refuse
-            self.latest = given_labels(rows)
+        self.latest = GivenRows.of(rows)
         return self.collate(rows)

@@ -1,7 +1,7 @@
 """Matches the batch that reaches the model with the indices that a DataLoader drew for it."""
 
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Hashable, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +10,14 @@ import numpy as np
 import torch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from trainwreck.recorder.batches.collation import CountingCollator
+from trainwreck.recorder.batches.collation import GivenRows, ReadingCollator
 from trainwreck.recorder.batches.tensors import Fed, fetch_batch, is_integer, named_tensors
+from trainwreck.recorder.process import libraries
 from trainwreck.run.records.batch import GivenLabels
 
 MAX_WAITING = 512  # Trainer collates a whole accumulation window before its first forward pass
-_COUNTED_BATCHES = 2  # of each pass over the data
+# The batches whose rows are read. Where the collator is seen to sort them, all are.
+_READ_OF_A_PASS, _READ_OF_A_DATA_SET = 2, 8
 
 
 @dataclass(eq=False)
@@ -29,8 +31,9 @@ class Draw:
     sampler: torch.utils.data.Sampler  # of batches, where the loader makes batches
     collator: Callable[[], Any]  # a weak reference, since a collator may hold the model
     workers: int
-    given_labels: GivenLabels | None  # what the collator was given, at the start of a pass
     classes: torch.Tensor | None  # the one tensor in it with an integer for each sample
+    rows: list[int] | None  # `indices`, in the order of the batch's sequences
+    given_labels: GivenLabels | None = None  # what the collator was given, at the start of a pass
     expected: bool = False  # by some call
 
     @property
@@ -47,11 +50,14 @@ class _Loader:
     ordered: dict[int, Any] = field(default_factory=dict)
     waiting: deque[Draw] = field(default_factory=lambda: deque(maxlen=MAX_WAITING))
     dataset_key: Hashable = None
+    delivered: int = 0
 
 
 class Draws:
     def __init__(self) -> None:
         self.count = 0
+        self._read: Counter[Hashable] = Counter()  # batches, by data set
+        self._sorted: set[Hashable] = set()  # the data sets whose collator changes the order
         self._loaders = weakref.WeakKeyDictionary[_BaseDataLoaderIter, _Loader]()
         self._latest = [_Loader()]  # an iterator can be gone before its last batches reach the model
         self._datasets = weakref.WeakValueDictionary[int, torch.utils.data.Dataset]()  # by key
@@ -61,7 +67,7 @@ class Draws:
         if loader is None:
             loader = self._loaders[iterator] = _Loader()
             if fetcher := getattr(iterator, "_dataset_fetcher", None):  # an iterator with workers has none
-                fetcher.collate_fn = CountingCollator(fetcher.collate_fn)
+                fetcher.collate_fn = ReadingCollator(fetcher.collate_fn)
         loader.ordered[getattr(iterator, "_send_idx", 0)] = indices
 
     def delivered(self, iterator: _BaseDataLoaderIter, batch: object) -> None:
@@ -79,19 +85,38 @@ class Draws:
         draw = Draw(
             number=self.count,
             fed=fetch_batch(tensors, whole=False),
-            indices=None if is_streamed else _as_rows(indices),
+            indices=(indices := None if is_streamed else _as_rows(indices)),
+            rows=indices,
             dataset=iterator._dataset,
             dataset_key=loader.dataset_key,
             is_streamed=is_streamed,
             sampler=iterator._index_sampler,
             collator=weakref.ref(collator) if type(collator).__weakrefoffset__ else lambda: None,
             workers=iterator._num_workers,
-            given_labels=_given_labels(iterator),
             classes=vectors[0].clone() if len(vectors) == 1 else None,  # the loader's may be pinned or shared
         )
+        self._look_at_the_collator(iterator, loader, draw)
         loader.waiting.append(draw)
         if self._latest[-1] is not loader:
             self._latest = [*(other for other in self._latest[-3:] if other is not loader), loader]
+
+    def _look_at_the_collator(self, iterator: _BaseDataLoaderIter, loader: _Loader, draw: Draw) -> None:
+        key, fetcher = draw.dataset_key, getattr(iterator, "_dataset_fetcher", None)
+        reader: Any = getattr(fetcher, "collate_fn", None)
+        loader.delivered += 1
+        is_new = loader.delivered <= _READ_OF_A_PASS or self._read[key] < _READ_OF_A_DATA_SET
+        if not is_new and key not in self._sorted:
+            if fetcher and isinstance(reader, ReadingCollator):
+                fetcher.collate_fn = reader.collate
+            return
+        self._read[key] += 1
+        given = reader.latest if isinstance(reader, ReadingCollator) else _stored_rows(draw)
+        draw.given_labels, ids = given.labels if given else None, draw.fed.ids if draw.fed else None
+        order = given.order_in(ids.value) if given and ids and ids.arrived else None
+        if order is not None and order != sorted(order):
+            self._sorted.add(key)
+        if key in self._sorted and (indices := draw.indices):
+            draw.rows = [indices[row] for row in order] if order and len(order) == len(indices) else None
 
     def _key_of(self, dataset: torch.utils.data.Dataset) -> Hashable:
         """Not its id: a new data set often gets the address of one that was just freed."""
@@ -128,14 +153,14 @@ class Draws:
         return waiting.popleft() if candidates == 1 or (in_order and candidates) else None
 
 
-def _given_labels(iterator: _BaseDataLoaderIter) -> GivenLabels | None:
-    fetcher: Any = getattr(iterator, "_dataset_fetcher", None)
-    counter = getattr(fetcher, "collate_fn", None)
-    if not isinstance(counter, CountingCollator):
+def _stored_rows(draw: Draw) -> GivenRows | None:
+    """For rows that a worker process collated. Only stored rows are read: a data set's own code may have state."""
+    if draw.indices is None or draw.fed is None or draw.fed.ids is None:
         return None
-    if counter.calls >= _COUNTED_BATCHES:
-        fetcher.collate_fn = counter.collate
-    return counter.latest
+    if type(draw.dataset) is list:
+        return GivenRows.of([draw.dataset[index] for index in draw.indices])
+    as_stored = libraries.ask("gives_rows_as_stored", draw.dataset)
+    return GivenRows.of(libraries.ask("stored_rows", draw.dataset, draw.indices)) if as_stored else None
 
 
 def _as_rows(indices: object) -> list[int] | None:

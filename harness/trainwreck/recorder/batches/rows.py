@@ -13,7 +13,7 @@ from trainwreck.run import format
 
 INDEX_PATIENCE_SECONDS = 2.0  # how long the first step waits for the index; later steps do not
 STREAMED = "the data is streamed, so it has no row numbers"
-_NO_INDICES = "the sampler gave no row numbers"
+_NO_INDICES = "the sampler gave no row numbers, or the collator changed their order"
 
 
 class DrawnRows:
@@ -25,9 +25,9 @@ class DrawnRows:
     def spans(self, documents: Sequence[Tokens], draw: Draw | None) -> list[list[Span]]:
         if draw is None:
             return unknown_rows(documents, "the batch did not come from a DataLoader as it is")
-        if draw.indices is None:
+        if draw.rows is None:
             return unknown_rows(documents, STREAMED if draw.is_streamed else _NO_INDICES)
-        rows = draw.indices * 2 if self._paired and len(documents) == 2 * len(draw.indices) else draw.indices
+        rows = draw.rows * 2 if self._paired and len(documents) == 2 * len(draw.rows) else draw.rows
         if len(documents) == format.kept_sequences(len(rows)):
             rows = rows[: len(documents)]
         if len(rows) != len(documents):

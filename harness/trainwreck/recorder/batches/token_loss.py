@@ -119,6 +119,9 @@ def _align(log_probs: Fetched, fetched_targets: Fetched, ignored: int, batch: Ho
             set_shifted(batch, losses[:, :-1], counted[:, :-1])
         else:
             batch.token_loss, batch.supervised = losses, counted
+            batch.token_labels = (
+                targets if not batch.has_target and (targets != wanted)[counted].any() else None
+            )
     elif losses.shape[1] == 1:
         answers.set_classes(log_probs, fetched_targets, ignored, batch)
     elif not batch.has_target:

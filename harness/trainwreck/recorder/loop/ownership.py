@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from trainwreck.recorder.loop.trained_model import TrainedModel, unwrap
 from trainwreck.recorder.process import libraries
@@ -78,7 +79,7 @@ def name_of(trained_model: TrainedModel, whole: torch.nn.Module | None, held: se
     variables = vars(sys.modules["__main__"]).copy().items()
     modules = ((key, value) for key, value in variables if issubclass(type(value), torch.nn.Module))
     variable = next((key for key, value in modules if unwrap(value)[0] is model and key[0] != "_"), None)
-    size = sum(weight.numel() for _, weight in trained_model.trainable())
+    size = sum(weight.numel() for _, weight in trained_model.named_parameters() if not is_lazy(weight))
     return f"{variable} ({name})" if variable else f"{name} with {size:,} parameters"
 
 

@@ -27,6 +27,7 @@ from trainwreck.recorder.tensors.transfer import Fetched, fetch
 from trainwreck.run.records.progress import How
 
 REFRESH_INTERVAL = 64  # steps between looks for weights that were frozen or replaced
+STATES_AT_UNFREEZING = 16
 
 
 class RunRecorder:
@@ -97,6 +98,9 @@ class RunRecorder:
         if run.trained_model.has_unfrozen():
             run.trained_model.refresh(keep_frozen=True)
             run.describe(run.guard("settings", settings.trainable_settings, run.trained_model))
+            if len(run.unfrozen_at) < STATES_AT_UNFREEZING:
+                run.unfrozen_at.append(run.next_step)
+                self._observers.rouse("state")
         elif run.steps_taken % REFRESH_INTERVAL == 0 and step_state.backward_passes == 1:
             run.trained_model.refresh()
         if step_state.backward_passes >= self.passes_per_step and not self.clipping_norms.stand_in:

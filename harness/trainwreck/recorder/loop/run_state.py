@@ -40,6 +40,7 @@ class RunState:
         self.memory = MemoryBudget()
         self.common_tokens = CommonTokens()
         self.steps_taken = 0
+        self.unfrozen_at: list[int] = []  # the first steps at which more parameters began to train
         self.loss_is_readable = False  # from its autograd graph, which makes the logits needless
         self.ended = False
         self.trained_weights: Fetched | None = None  # the `weight_sample` after the latest step

@@ -96,6 +96,13 @@ class Observers:
                 unset = getattr(Observer, hook)
                 self._listening[hook] = [one for one in awake if getattr(type(one), hook) is not unset]
 
+    def rouse(self, part: str) -> None:
+        """For the rest of this step."""
+        for observer in self._unfinished:
+            if observer.part == part and observer.wakes_at < math.inf:
+                observer.sleep_until(0)
+        self.wake(self._run.nth_step)
+
     def tell(self, hook: str, *details: Any) -> None:
         guard = self._run.guard
         for observer in self._listening[hook]:

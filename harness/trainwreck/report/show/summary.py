@@ -166,7 +166,7 @@ def _counted_rows(run: Run) -> Iterator[str]:
         facts = {
             "have no label": counts.without_labels,
             "more are duplicates": counts.duplicates,
-            "end at the greatest length, with no special token": counts.cut,
+            "reach the greatest length in the middle of their labels": counts.cut,
             "share one answer": counts.commonest.rows if counts.commonest else 0,
         }
         if found := [f"{count:,} {what}" for what, count in facts.items() if count]:
@@ -217,6 +217,8 @@ def _not_seen(run: Run, settings: dict[str, Any], runs: list[Run]) -> Iterator[s
     if not run.ranks or not run.last_step:
         return
     phases = {batch.phase for one in runs for batch in one.events_of(Batch)}
+    if not len(run.ranks[0].samples):
+        yield "The samples: the model was not called with one batch of tensors."
     if phases <= {"train"} and not any(one.curve("eval_loss") for one in runs):
         yield "Whether the model is any good: no evaluation and no call of generate was recorded."
     if "config.num_hidden_layers" in settings or "generation_config.eos_token_id" in settings:

@@ -10,7 +10,8 @@ LONGEST_DETAIL = 60  # longer ones are packed tensors, for the detectors
 
 VIEWS = {
     "data": """
-        SELECT run, phase, count(*) AS samples, nullif(count(DISTINCT row), 0) AS rows,
+        SELECT run, phase, count(*) AS samples,
+            nullif(count(DISTINCT row || CASE phase WHEN 'train' THEN '' ELSE coalesce(text, '') END), 0) AS rows,
             round(avg(length), 1) AS mean_length, max(length) AS longest, sum(supervised = 0) AS without_labels,
             count(text) AS with_text, count(DISTINCT target) AS distinct_targets
         FROM samples GROUP BY run, phase""",
@@ -23,7 +24,7 @@ VIEWS = {
         ORDER BY row_number() OVER (PARTITION BY run, phase ORDER BY coalesce(text, target) IS NULL, loss DESC), run""",
     "layers": """
         SELECT run, name, shape, max(dtype) AS dtype, max(trainable) AS trainable,
-            max(grad_norm) AS largest_grad_norm, max(moved) AS moved
+            max(grad_norm) AS largest_sampled_grad_norm, max(moved) AS moved
         FROM tensors WHERE phase IN ('start', 'step') OR step IS NULL
         GROUP BY run, name ORDER BY run, max(trainable) DESC, min(rowid)""",
     "stages": "SELECT run, stage, rows_in, rows_out, file, line, details FROM stages WHERE rank = 0",

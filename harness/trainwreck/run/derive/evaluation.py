@@ -53,6 +53,11 @@ class Evaluations:
             yield EvaluationAnswers(source=source, counts=batch.answers, training_accuracy=accuracy)
         if batch.tokens and not is_routine:
             yield from self._take_tokens("evaluation", batch, batch.tokens)
+        elif batch.classes and not is_routine:
+            nothing: list[Ids] = [[] for _ in batch.classes]
+            yield OtherBatch(
+                phase="eval", inputs=nothing, targets=nothing, rows=batch.rows or [], classes=batch.classes
+            )
 
     def take_generated(self, batch: Batch) -> Iterator[Event]:
         if tokens := batch.tokens:
@@ -101,13 +106,17 @@ class Evaluations:
             yield from self._if_new((source, found.lacking == found.prompts), found)
         if not tokens.made_up and ids.size:
             figures = format.unpack(batch.samples or "", format.SAMPLE)[: len(texts)]
+            is_packed = len(texts) > len(ids)
             yield OtherBatch(
                 phase="generate" if source == "generate" else "eval",
                 inputs=texts,
-                targets=replies_of(tokens, tokens.generated.read()) if tokens.generated else _labels(tokens),
+                targets=replies_of(tokens, tokens.generated.read())
+                if tokens.generated
+                else _labels(batch, tokens),
                 losses=list(map(_measured_loss, figures)),
                 targets_are_text=bool(tokens.generated or {"causal", "encoder_decoder"} & set(batch.traits)),
-                rows=(batch.rows or [])[: len(texts)],
+                rows=(batch.rows or [])[: len(texts)] if not is_packed else [],
+                classes=batch.classes,
             )
 
     def _new_opening(self, prompts: list[Ids], roles: SpecialTokens) -> Ids:
@@ -135,12 +144,14 @@ def _measured_loss(sample: np.void) -> float | None:
     return float(sample["loss"]) if sample["flags"] & format.MEASURED and sample["supervised"] else None
 
 
-def _labels(tokens: Tokens) -> list[Ids]:
+def _labels(batch: Batch, tokens: Tokens) -> list[Ids]:
     """The target tokens of each document."""
     labels = tokens.labels.read() if tokens.labels else np.zeros(0)
     if labels.ndim != 2:
         return [[] for _ in tokens.documents]
     apart = tokens.labels_are_apart
+    if "causal" in batch.traits and not apart:
+        labels[:, :1] = IGNORED  # nothing predicts the first token
     rows = (labels[row] if apart else labels[row, start:end] for row, start, end in tokens.documents)
     return [row[row != IGNORED].tolist() for row in rows]
 

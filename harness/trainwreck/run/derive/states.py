@@ -33,6 +33,7 @@ class States:
         self._first: State | None = None
         self._previous: State | None = None
         self._reach_is_known = False
+        self._unfrozen: set[str] = set()  # parameters that began to train after the first step
 
     def take(self, state: State) -> Iterator[Event]:
         if state.moment == "start":
@@ -69,6 +70,8 @@ class States:
         roles = {_owner(one.name): one.role for one in first.tensors if one.role != "buffer"}
         norms = [one for one in first.modules if one.role == "batch-norm"]
         frozen = {one.name for one in norms if roles.get(one.name) == "frozen" or not one.beside_trainable}
+        self._unfrozen |= _trainable(state) - _trainable(first) if state.moment == "step" else set()
+        frozen = {name for name in frozen if not any(_within(one, _owner(name)) for one in self._unfrozen)}
         buffers = [one for one in state.tensors if one.role == "buffer" and _owner(one.name) in frozen]
         if buffers:
             moved = [one.name for one in buffers if self._has_moved(one.name, one.values)]
@@ -104,16 +107,21 @@ class States:
                 one for one in known if one.role == "buffer" and self._has_moved(one.name, one.trained)
             ]
             stale = [one.name for one in buffers if self._share_of_the_way(one) <= STALE_SHARE]
+            are_in_use = not state.training  # in which batch norm takes the batch's own statistics
             yield EvaluatedWeights(
                 from_start=float(np.median(from_start)),
                 along=float(np.median(along)),
                 is_a_copy=state.is_a_copy,
-                stale_buffers=stale[:NAMES_KEPT] if len(stale) == len(buffers) else [],
+                stale_buffers=stale[:NAMES_KEPT] if are_in_use and len(stale) == len(buffers) else [],
             )
 
 
 def _few(packed: str | None) -> Floats:
     return floats(packed)[:SAMPLED_VALUES]
+
+
+def _trainable(state: State) -> set[str]:
+    return {one.name for one in state.tensors if one.role == "trainable"}
 
 
 def _owner(name: str) -> str:

@@ -44,6 +44,7 @@ class OtherBatch(Event, derived_from=Batch, parts=("evaluation",)):
     targets: list[list[int]]  # the labels, or what was generated
     losses: list[float | None] = field(default_factory=list)
     rows: list[int] = field(default_factory=list)
+    classes: Private[list[list[int]] | None] = None  # a classifier's label and prediction for each
     targets_are_text: bool = True  # otherwise they may be classes
 
 

@@ -1,6 +1,7 @@
 """Reads one process's file of events, and goes on from there as it grows."""
 
 import binascii
+import math
 import re
 from array import array
 from collections import Counter, defaultdict
@@ -16,6 +17,7 @@ from trainwreck.errors import InputError
 from trainwreck.run import format
 from trainwreck.run.derive.deriver import Deriver
 from trainwreck.run.folder import EVENTS_SUFFIX
+from trainwreck.run.measurements.evaluation import HeldOutLoss
 from trainwreck.run.model import Ending, Series
 from trainwreck.run.recording import format1
 from trainwreck.run.recording.scrubbing import Scrubber
@@ -94,8 +96,7 @@ class RankLog:
             case Step():
                 self._take_step(record)
             case Log():
-                for name, value in record.values.items():
-                    self.logged[name].add(record.step, value)
+                self._take_log(record)
             case Settings():
                 self.settings |= valid_settings(record.values)
             case RunName():
@@ -112,6 +113,21 @@ class RankLog:
                 self.events_taken += 1
             case _:
                 raise ValueError("not a line of this file")
+
+    def _take_log(self, record: Log) -> None:
+        """After training, a Trainer logs a test set's figures, or its best checkpoint's, under the same names."""
+        is_after = self.ending.how == "finished"
+        is_apart = is_after and self._evaluated_other_rows(record.step)
+        for name, value in record.values.items():
+            earlier = self.logged[name].steps if is_after and name in self.logged else None
+            if earlier and math.isfinite(value) and (is_apart or earlier[-1] == record.step):
+                name = f"after_training/{name}"
+            self.logged[name].add(record.step, value)
+
+    def _evaluated_other_rows(self, step: int) -> bool:
+        losses = [event for event in self.events if isinstance(event, HeldOutLoss)]
+        now, before = ({one.batch for one in losses if (one.step == step) is when} for when in (True, False))
+        return bool(now and before and now.isdisjoint(before))
 
     def _take_step(self, record: Step) -> None:
         step, packed = record.step, binascii.a2b_base64(record.samples or "", strict_mode=True)

@@ -145,3 +145,4 @@ class Batch(Event):
     given_labels: GivenLabels | None = None
     history: RowHistory | None = None
     answers: list[list[int]] | None = None  # a classifier's: a label, a prediction, and how often the two met
+    classes: Private[list[list[int]] | None] = None  # the label and the prediction of its first samples

@@ -2,6 +2,8 @@
 
 from trainwreck.run.records.base import Named, SourceFile
 
+TARGETS = "tokenizer-targets"  # the stage of what a tokenizer is given as `text_target`
+
 
 class Data(Named, kind="data-stage", parts=("stages",)):
     """`map`, `filter`, `tokenizer` or `chat-template`, say."""

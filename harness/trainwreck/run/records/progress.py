@@ -6,6 +6,7 @@ from typing import Literal
 from trainwreck.run.records.base import UNSET, Event, Fields, Public, Record
 
 How = Literal["finished", "stopped", "exception", "idle"]
+TOKEN_LABELS = "token labels"  # among the answers of a tagger or a masked language model
 UNTRAINED_JOB = "untrained"  # stands for a command that trained nothing, until a later run begins
 
 

@@ -23,7 +23,7 @@ import numpy as np
 from trainwreck.detectors.base import TWO_STEPS, Fault, NotChecked, RunView, Severity, detector, lines
 from trainwreck.detectors.causes.preference.dpo_no_signal import is_at_ln2
 from trainwreck.detectors.wording import counted
-from trainwreck.run.measurements.update import GradientReach, PreferenceFigures, Tally
+from trainwreck.run.measurements.update import GradientReach, PreferenceFigures, Tally, Update
 from trainwreck.run.records.progress import Layers
 from trainwreck.run.records.settings import Settings
 
@@ -53,6 +53,7 @@ _WHY_AND_FIX = {
     Layers,
     GradientReach,
     PreferenceFigures,
+    Update,
     parts=("gradients",),
     at="forward",
     follows=("loss", "labels"),
@@ -66,7 +67,8 @@ def check(run: RunView) -> Fault | None:
     if not events:
         raise NotChecked("It needs two steps.", TWO_STEPS)
     seen = events[0]
-    for how, (why, fix) in _WHY_AND_FIX.items():
+    reached_later = any(update.fed.tensors >= seen.trainable.tensors for update in run.events_of(Update))
+    for how, (why, fix) in () if reached_later else _WHY_AND_FIX.items():
         if (cut := getattr(seen, how)) is None:
             continue
         share = cut.values / max(seen.trainable.values, 1)

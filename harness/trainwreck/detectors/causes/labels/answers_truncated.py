@@ -2,7 +2,9 @@
 and its labels run to its end with no end-of-sequence token, while shorter rows do end in one. `check` counts the whole
 data set, and `watch` the rows that are fed. Plain text, which has no answers, is not judged. It also reports a chat
 template that leaves out a fifth of the words of each chat's last answer, as some do with the reasoning. That is not
-checked where a `map` was read from the cache, and its rows do not show what became of the answers.
+checked where a `map` was read from the cache, and its rows do not show what became of the answers. A tokenizer's
+`text_target` keeps its end-of-sequence token when it is cut, so there the tokens that were cut off are counted. Half
+of all the targets' tokens is a warning, and less is a note.
 
 **Why it hurts.** The model never sees how those answers end, so it learns to write on where it should stop.
 
@@ -13,11 +15,11 @@ checked where a `map` was read from the cache, and its rows do not show what bec
 
 from contextlib import suppress
 
-from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, lines
+from trainwreck.detectors.base import Fault, Location, NotApplicable, RunView, detector, gravest, lines
 from trainwreck.detectors.dataset_counts import among, latest_counts, least_share
 from trainwreck.detectors.map_stages import PARTS, cannot_tell, unheard_maps
 from trainwreck.run.measurements.dataset import DatasetCounts
-from trainwreck.run.records.data import Data
+from trainwreck.run.records.data import TARGETS, Data
 from trainwreck.run.records.settings import Settings
 
 FEWEST_ROWS = 5
@@ -36,6 +38,18 @@ WARNING_SHARE, NOTE_SHARE = 0.2, 0.02
 def check(run: RunView) -> Fault | None:
     if fault := next(filter(None, map(_dropped_by_the_template, run.events_of(Data))), None):
         return fault
+    of_targets = gravest(map(_cut_targets, run.events_of(Data)))
+    if of_targets and of_targets.severity != "note":
+        return of_targets
+    try:
+        return _in_the_rows(run) or of_targets
+    except NotApplicable:
+        if of_targets:
+            return of_targets
+        raise
+
+
+def _in_the_rows(run: RunView) -> Fault | None:
     of_chats = [one for one in unheard_maps(run) if one.details.get("may_be_chats", True)]
     unseen = [one for one in of_chats if one.details["share_explained"] <= MOST_CHATS]
     if not unseen or not run.events_of(DatasetCounts):
@@ -60,6 +74,22 @@ def _cut_at_the_limit(run: RunView) -> Fault | None:
         "Raise the length limit, or drop the rows that do not fit.",
         counts.step,
         {"cut": counts.cut, "counted": counts.rows, "scope": counts.scope, "length": counts.longest},
+        setting="max_length",
+    )
+
+
+def _cut_targets(stage: Data) -> Fault | None:
+    kept, cut, rows = (stage.details.get(name, 0) for name in ("tokens_kept", "tokens_cut", "rows_cut"))
+    if stage.name != TARGETS or rows < max(FEWEST_ROWS, NOTE_SHARE * (stage.rows_in or 0)):
+        return None
+    return Fault(
+        "warning" if cut >= kept else "note",
+        f"The tokenizer cuts off {rows:,} of the {stage.rows_in:,} targets that were read, "
+        f"and with them {cut / (kept + cut):.0%} of the targets' tokens.",
+        "Raise the length limit of the targets, or drop the rows that do not fit.",
+        stage.step,
+        dict(stage.details),
+        location=Location(stage.file, stage.line) if stage.file and stage.line else None,
         setting="max_length",
     )
 

@@ -73,8 +73,12 @@ def check(run: RunView) -> Fault | None:
 def _never_starts(run: RunView, look: SchedulerPace) -> Fault | None:
     rates = run.curve("learning_rate")
     taken = len(rates) - int(run.curve("skipped").values.sum())
-    if taken < MIN_STEPS or np.any(rates.values != 0):
+    if np.any(rates.values != 0) or not len(rates):
         return None
+    if taken < MIN_STEPS:
+        raise NotChecked(
+            "The learning rate has been 0 so far, as it may be in a warm-up.", "Train for longer."
+        )
     if not look.peak_rate:
         why = "The optimizer was given a learning rate of 0."
         fix = "Give the optimizer a learning rate above 0."

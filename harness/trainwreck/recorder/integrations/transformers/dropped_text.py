@@ -11,7 +11,7 @@ from trainwreck.recorder.integrations.inventory import SLOW_ROW
 from trainwreck.recorder.process.patching import Arguments, Listening, wrap
 from trainwreck.recorder.process.recorder import Recorder
 from trainwreck.recorder.records.batch.special_tokens import decoded
-from trainwreck.run.records.data import Data
+from trainwreck.run.records.data import TARGETS, Data
 
 MOST_ROWS, MOST_PAIRS, MOST_CHATS = 2048, 64, 256  # for each line of the user's code, in each process
 _WORD = re.compile(r"\w+")
@@ -19,12 +19,16 @@ _WORD = re.compile(r"\w+")
 
 def tokenized(recorder: Recorder, call: Arguments) -> Listening:
     truncates = call.kwargs.get("truncation") and not call.kwargs.get("return_overflowing_tokens")
-    if not truncates or not stages.has_room(recorder, "tokenizer", MOST_ROWS):
+    has_inputs = len(call.args) > 1 or call.kwargs.get("text") is not None
+    if not truncates or not stages.has_room(recorder, "tokenizer" if has_inputs else TARGETS, MOST_ROWS):
         return
     if not getattr(call.args[0], "is_fast", False):  # only a fast one keeps what it cuts off
         _hear_each_row_of(type(call.args[0]))
         return
-    rows = getattr((yield), "encodings", None) or []
+    rows, targets = getattr((yield), "encodings", None) or [], call.kwargs.get("text_target")
+    if targets is not None:
+        _count_targets(recorder, _encoded_again(call.args[0], targets) if has_inputs else rows)
+        rows = rows if has_inputs else []
     if rows and rows[0].n_sequences == 1:
         rows = rows[:MOST_ROWS]
         cut = [sum(map(_own_tokens, row.overflowing)) for row in rows]
@@ -34,6 +38,18 @@ def tokenized(recorder: Recorder, call: Arguments) -> Listening:
     else:
         return
     stages.add(recorder, truncation(sum(map(_own_tokens, rows)), cut))
+
+
+def _encoded_again(tokenizer: Any, targets: object) -> list[Any]:
+    """A call keeps only the encodings of its inputs. The backend is still set up as it was for the targets."""
+    texts = [targets] if isinstance(targets, str) else targets if isinstance(targets, list) else []
+    return [tokenizer.backend_tokenizer.encode(text) for text in texts[:MOST_ROWS] if isinstance(text, str)]
+
+
+def _count_targets(recorder: Recorder, rows: list[Any]) -> None:
+    if rows and stages.has_room(recorder, TARGETS, MOST_ROWS):
+        cut = [sum(map(_own_tokens, row.overflowing)) for row in rows[:MOST_ROWS]]
+        stages.add(recorder, truncation(sum(map(_own_tokens, rows[:MOST_ROWS])), cut, TARGETS))
 
 
 def _own_tokens(encoding: Any) -> int:
@@ -77,9 +93,9 @@ def prepared(recorder: Recorder, call: Arguments) -> None:
         stages.add(recorder, truncation(kept, [given - kept]))
 
 
-def truncation(kept: int, cut: list[int]) -> Data:
+def truncation(kept: int, cut: list[int], name: str = "tokenizer") -> Data:
     counts = {"tokens_kept": kept, "tokens_cut": sum(cut), "rows_cut": sum(map(bool, cut))}
-    return stages.stage_here("tokenizer", len(cut), **counts)
+    return stages.stage_here(name, len(cut), **counts)
 
 
 def rendered(recorder: Recorder, call: Arguments) -> Listening:

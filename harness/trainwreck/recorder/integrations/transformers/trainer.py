@@ -22,7 +22,7 @@ from trainwreck.run.records.progress import Log
 ARGUMENTS = """
     learning_rate warmup_steps warmup_ratio lr_scheduler_type optim weight_decay adam_epsilon max_grad_norm
     per_device_train_batch_size gradient_accumulation_steps num_train_epochs logging_nan_inf_filter fp16 bf16
-    gradient_checkpointing label_smoothing_factor average_tokens_across_devices
+    gradient_checkpointing label_smoothing_factor average_tokens_across_devices load_best_model_at_end
 """.split()  # noqa: SIM905
 
 # Trainers that are watched on their own, each with what turns the recorder on while it trains or saves.

@@ -30,14 +30,14 @@ from trainwreck.recorder.tensors.transfer import to_host
 from trainwreck.run import format
 from trainwreck.run.derive.evaluation import ROUTINE_GAP
 from trainwreck.run.records.batch import NO_LOADER, TRAINING_SET, Batch
-from trainwreck.run.tokens import IGNORED
+from trainwreck.run.tokens import IGNORED, Grid
 
 # In one evaluation. Of later calls, and between the evaluations that are sampled, only the loss is written.
 CALLS_OF_A_SOURCE, MAX_SOURCES, LOSSES, TOKENS_OF_A_SOURCE = 8, 4, 32, 2**13
 LOSSES_READ, BAD_LOSSES = 512, 8  # past the first, a loss is written only if it is not finite
 GROWTH = 1.25  # of the step, from one evaluation that is sampled to the next
 READ_AHEAD = 4  # batches
-RECENT_SAMPLES, MAX_ANSWERS = 256, 512
+RECENT_SAMPLES, MAX_ANSWERS, CLASSES_KEPT = 256, 512, 128
 
 
 @dataclass
@@ -115,7 +115,7 @@ class EvaluationObserver(Observer):
             return
         evaluation.losses += keeps_the_loss
         draw = _draw_of(fed, draws, evaluation.calls[key]) if is_whole else None
-        rows = draw.indices if draw else None
+        rows = draw.rows if draw else None
         fields: dict[str, Any] = {
             "number": evaluation.calls[key] - 1,
             "source": source,
@@ -173,6 +173,8 @@ class EvaluationObserver(Observer):
             return
         fields, fed, outputs = call.fields, call.fed, named_tensors(output)
         is_kept = call.batch is not None
+        if self.run.settings.get("objective"):  # the trainer's loss is then not the model's own
+            outputs = {name: one for name, one in outputs.items() if name not in ("loss", "log_probs")}
         if fed.labels and (loss := outputs.get("loss")) is not None and loss.numel() == 1:
             fields["loss"] = float(to_host(loss.reshape(1))[0])
             is_kept |= self._evaluation.losses <= LOSSES
@@ -184,7 +186,9 @@ class EvaluationObserver(Observer):
         if call.batch is not None and "tokens" in fields:
             fields["samples"] = _samples(call, call.batch, outputs, logits)
         if call.classes is not None and logits is not None and _scores_classes(logits, len(call.classes)):
-            fields["answers"] = _answers(call.classes[:MAX_ANSWERS], logits[:MAX_ANSWERS])
+            pairs = np.stack([to_host(one[:MAX_ANSWERS]) for one in (call.classes, logits.argmax(1))], axis=1)
+            fields["answers"] = _counted(pairs)
+            fields["classes"] = pairs[:CLASSES_KEPT].tolist() if self.run.options.text else None
             fields["details"]["training_accuracy"] = sum(self._right) / len(self._right)
         if is_kept:
             step, digest = self.run.next_step - 1, digest_of(fed, with_labels=True)
@@ -197,7 +201,7 @@ class EvaluationObserver(Observer):
 def _draw_of(fed: Fed, draws: Sequence[Draw], nth_call: int) -> Draw | None:
     """accelerate reads a batch ahead, so the latest is the call's own only if there has been a call for each."""
     same = [draw for draw in tuple(draws)[-READ_AHEAD:] if draw.fingerprint == fed.fingerprint]
-    if len(same) == 1 and fed.fingerprint is not None:
+    if same and fed.fingerprint is not None and all(draw.rows == same[0].rows for draw in same):
         return same[0]
     return draws[-1] if len(draws) == nth_call else None
 
@@ -206,8 +210,7 @@ def _scores_classes(logits: torch.Tensor, rows: int) -> bool:
     return logits.ndim == 2 and len(logits) == rows and logits.shape[1] > 1
 
 
-def _answers(classes: torch.Tensor, logits: torch.Tensor) -> list[list[int]]:
-    pairs = np.stack([to_host(classes), to_host(logits.argmax(1))], axis=1)
+def _counted(pairs: Grid) -> list[list[int]]:
     return np.column_stack(np.unique(pairs[pairs[:, 0] >= 0], axis=0, return_counts=True)).tolist()
 
 

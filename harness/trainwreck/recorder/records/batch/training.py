@@ -10,19 +10,16 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from trainwreck.recorder.batches.batch import Samples
-from trainwreck.recorder.batches.collation import given_labels
-from trainwreck.recorder.batches.draws import Draw
 from trainwreck.recorder.loop.forward_call import ForwardCall
 from trainwreck.recorder.loop.run_state import RunState
 from trainwreck.recorder.loop.step_state import MicroBatch, StepState
 from trainwreck.recorder.loop.trained_model import traits_of
-from trainwreck.recorder.process import libraries
 from trainwreck.recorder.records.batch.contents import digest_of, inputs_of, tensors_given_to, tokens_of
 from trainwreck.recorder.records.batch.fingerprints import RowValues, fingerprints_of, row_values
 from trainwreck.recorder.records.batch.targets import TargetsObserver, TokenTargets
 from trainwreck.recorder.records.cadence import FIRST_STEPS
 from trainwreck.run import format
-from trainwreck.run.records.batch import NO_LOADER, TRAINING_SET, Batch, GivenLabels, Input
+from trainwreck.run.records.batch import NO_LOADER, TRAINING_SET, Batch, Input
 
 FIRST_ROWS = 32  # small batches of tokens are followed until so many rows were seen
 TOKENS_OF_A_STEP, SAMPLES_OF_A_STEP = 2**17, 4096
@@ -92,7 +89,7 @@ class TrainingBatchObserver(TargetsObserver):
             shape=call.fed.shape,
             digest=digest_of(call.fed),
             source=NO_LOADER if draw is None else TRAINING_SET,
-            rows=draw.indices if draw and has_samples else None,
+            rows=draw.rows if draw and has_samples else None,
             traits=[] if model is None else traits_of(model).names(),
             tokens=tokens,
             inputs=self._inputs.pop(call, list)(),
@@ -100,7 +97,7 @@ class TrainingBatchObserver(TargetsObserver):
             loss=None if micro.scaled_loss is None else micro.loss,
             details=details | _mean_loss(samples),
             fingerprints=fingerprints_of(call.batch, samples, values, text) if has_samples else None,
-            given_labels=(draw.given_labels or _read_again(draw)) if draw and is_early else None,
+            given_labels=draw.given_labels if draw and is_early else None,
         )
 
 
@@ -112,13 +109,3 @@ def _mean_loss(samples: Samples) -> dict[str, float]:
         return {}
     mean = float(np.average(figures["loss"], weights=items))
     return {"items": int(items.sum()), "mean_loss": mean} if math.isfinite(mean) else {}
-
-
-def _read_again(draw: Draw) -> GivenLabels | None:
-    """For rows that a worker process collated. Only stored rows are read: a data set's own code may have state."""
-    if draw.indices is None:
-        return None
-    if type(draw.dataset) is list:
-        return given_labels([draw.dataset[index] for index in draw.indices])
-    as_stored = libraries.ask("gives_rows_as_stored", draw.dataset)
-    return given_labels(libraries.ask("stored_rows", draw.dataset, draw.indices)) if as_stored else None

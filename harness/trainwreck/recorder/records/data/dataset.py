@@ -82,7 +82,9 @@ class Census:
             self._first_rows[key] = min(row, self._first_rows.get(key, row))
         if self._answers[key] > self._most:
             self._most, self._commonest = self._answers[key], answer
-        has_prompt, has_ended = has_source or len(answer) < length - 1, len(turns) < len(special)
+        ending = labels[: np.flatnonzero(labels != IGNORED)[-1] + 1][-ENDING_TOKENS:]  # not an earlier turn's
+        has_ended = bool(self._is_special.take(ending[ending != IGNORED], mode="clip").any())
+        has_prompt = has_source or len(answer) < length - 1
         return _Row(length, True, has_prompt, has_ended, not has_ended and bool(labels[-1] != IGNORED))
 
     def counts(self, tokenizer: Any, files: DataFiles, batches: int, repeated_batches: int) -> DatasetCounts:
@@ -155,7 +157,7 @@ class DatasetObserver(Observer):
         self._recent.append(mark)
         self._fed += len(call.batch.bounds())
         if self._census.scope == "fed":
-            self._census.add(call.batch, call.draw.indices if call.draw else None)
+            self._census.add(call.batch, call.draw.rows if call.draw else None)
         return None
 
     def after_update(self, step_state: StepState) -> None:
@@ -197,7 +199,7 @@ def _count_all(draw: Draw, first: HostBatch, census: Census) -> Census | None:
             rows = order[done : done + size].tolist()
             if (batch := _batch_of(draw, rows, first.has_target)) is None:
                 return None  # the run meets the same fault by itself, or the model is fed something else
-            census.add(batch, rows)
+            census.add(batch, rows if draw.rows == draw.indices else None)
             done += len(rows)
     census.scope = "all" if done == len(draw.dataset) else "sampled"
     return census if done else None

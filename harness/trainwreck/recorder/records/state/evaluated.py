@@ -18,7 +18,7 @@ from trainwreck.run.records.state import State, TensorState
 
 
 class EvaluatedStateObserver(Observer):
-    """Once for each module between two steps."""
+    """Once for each module and mode between two steps."""
 
     part = "evaluated-weights"
 
@@ -26,16 +26,17 @@ class EvaluatedStateObserver(Observer):
         super().__init__(run)
         self._step = 0
         self._is_routine = False
-        self._seen: set[int] = set()
+        self._seen: set[tuple[int, bool]] = set()
 
     @torch.no_grad()
     def before_evaluation(self, module: torch.nn.Module, given: list[object], draws: Sequence[Draw]) -> None:
         run, model, step = self.run, self.run.trained_model, self.run.steps_taken
         if step != self._step:
             self._step, self._is_routine, self._seen = step, step - self._step <= ROUTINE_GAP, set()
-        if self._is_routine or id(module) in self._seen or len(self._seen) >= MAX_SOURCES or run.writer.rank:
+        key = id(module), module.training  # `update_bn` runs it in training mode first
+        if self._is_routine or key in self._seen or len(self._seen) >= MAX_SOURCES or run.writer.rank:
             return
-        self._seen.add(id(module))
+        self._seen.add(key)
         if model is None or model.sharded or run.trained_weights is None:
             return
         self._note_shared_buffers(module, model)

@@ -88,7 +88,9 @@ class StateObserver(Observer):
                 vanished=sum(parameter() is None for parameter in self._first_parameters or ()),
                 gradients_seen=bool(run.guard("module-calls", self._look_for_unreached, model, step_state)),
             )
-        is_followed = is_sampled_or_next(run.nth_step + 1, run.next_step + 1)
+        is_followed = (
+            is_sampled_or_next(run.nth_step + 1, run.next_step + 1) or run.next_step in run.unfrozen_at
+        )
         self._finish = _around_an_update(state, model, step_state, optimizer, is_followed)
 
     def _look_for_unreached(self, model: TrainedModel, step_state: StepState) -> bool:
@@ -111,7 +113,8 @@ class StateObserver(Observer):
     def after_update(self, step_state: StepState) -> None:
         finish, self._finish = self._finish, None
         self.run.note(finish() if finish else None)
-        self.sleep_until_sampled(or_next=True)
+        if self.run.next_step not in self.run.unfrozen_at:
+            self.sleep_until_sampled(or_next=True)
 
 
 @torch.no_grad()
