@@ -101,6 +101,14 @@ def test_a_working_program_gets_no_alarm_with_or_without_text(script, tmp_path):
         assert not [finding.detector for finding in diagnosis.findings if finding.is_alarm]
 
 
+def test_a_tokenizer_that_is_too_large_for_the_models_embedding_is_another_models(tmp_path):
+    with watching(tmp_path):
+        unused = tiny.tokenizer()
+        time_on_the_first_axis()
+    assert unused.pad_token_id == 0 and unused.vocab_size > WORDS
+    assert not [finding.detector for finding in trainwreck.diagnose(tmp_path).findings if finding.is_alarm]
+
+
 def test_the_same_climb_is_a_divergence_where_the_targets_are_fixed(tmp_path):
     rates = iter([1e-2] * 60 + [3.0] * 60)
 

@@ -115,5 +115,5 @@ def _tokenizer(recorder: Recorder, model: torch.nn.Module) -> Any:
     if run is not None and run.tokenizer is not None and run.settings.get("vocab_size") == size:
         return run.tokenizer
     if model not in _tokenizers:  # looking for one can mean a search of the whole heap
-        _tokenizers[model] = recorder.runs.tokenizer or tokenizer_for(recorder.runs, size)
+        _tokenizers[model] = recorder.runs.tokenizer or tokenizer_for(recorder.runs, model)
     return _tokenizers[model]

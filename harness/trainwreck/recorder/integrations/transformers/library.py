@@ -83,7 +83,7 @@ class Transformers(Library):
         return None
 
     def tokenizer_for(self, runs: Any, model: torch.nn.Module) -> Any:
-        return tokenizer_for(runs, vocab_size(model))
+        return tokenizer_for(runs, model)
 
     def checkpoint_in(self, folder: Path, steps_per_epoch: int | None) -> Checkpoint | None:
         file = folder / "trainer_state.json"

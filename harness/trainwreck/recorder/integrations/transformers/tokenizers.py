@@ -35,10 +35,15 @@ def vocab_size(model: torch.nn.Module | None) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def tokenizer_for(runs: Any, size: int | None) -> Any:
+def tokenizer_for(runs: Any, model: torch.nn.Module) -> Any:
     """The tokenizer that fills the model's vocabulary best, and the newest of equals."""
-    fitting = [one for one in reversed(known_tokenizers(runs)) if not size or len(one) <= size]
-    return max(fitting, key=len if size else lambda _: 0, default=None)
+    newest_first = known_tokenizers(runs)[::-1]
+    if size := vocab_size(model):
+        return max((one for one in newest_first if len(one) <= size), key=len, default=None)
+    # A model of the user's own is often sized by `vocab_size`, which leaves out the added tokens.
+    tables = torch.nn.Embedding, torch.nn.EmbeddingBag
+    sizes = [part.num_embeddings for part in model.modules() if isinstance(part, tables)]
+    return next((one for one in newest_first if not sizes or one.vocab_size <= max(sizes)), None)
 
 
 def known_tokenizers(runs: Any) -> list[Any]:
