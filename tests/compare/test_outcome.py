@@ -85,6 +85,22 @@ def test_a_test_set_that_is_evaluated_after_training_is_not_the_last_held_out_lo
     assert compared(tmp_path / "plain", tmp_path / "tested")["held_out"]["verdict"] == "alike"
 
 
+def test_a_gain_on_one_evaluation_set_does_not_hide_a_loss_on_another(tmp_path):
+    def train(case):
+        rows = tiny.tokenized(list(map(case, tiny.texts(64))))
+        trainer = tiny.trainer(rows=rows, max_steps=24, per_device_eval_batch_size=1)
+        trainer.train()
+        held_out = tiny.texts(40, seed=5)
+        trainer.evaluate(
+            {one.__name__: tiny.tokenized(list(map(one, held_out))) for one in (str.lower, str.upper)}
+        )
+
+    for case in (str.lower, str.upper):
+        record(lambda case=case: train(case), tmp_path / case.__name__)
+    held_out = compared(tmp_path / "lower", tmp_path / "upper")["held_out"]
+    assert (held_out["verdict"], held_out["batches"]) == ("mixed", 64)
+
+
 def test_a_finding_that_was_printed_during_the_run_counts(tmp_path):
     old, new = (record(tiny.loop, tmp_path / name) for name in ("old", "new"))
     said = Alarm(

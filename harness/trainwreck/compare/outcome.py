@@ -1,7 +1,7 @@
 """Which of two runs ended better: by its findings, and by its loss on the same held-out rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import stdev
 
 from trainwreck.analysis.alarms import with_alarms
@@ -37,13 +37,16 @@ def held_out(old: Run, new: Run) -> HeldOut | None:
     """Of each run's last evaluation. None unless both have one."""
     (old_step, before), (new_step, after) = _last_losses(old), _last_losses(new)
     if before and after:
-        steps, shared = (old_step, new_step), sorted(before.keys() & after.keys())
-        if not shared:
-            was, now = (sum(losses.values()) / len(losses) for losses in (before, after))
-            return HeldOut("other-rows", was, now, steps, 0)
-        was, now = (sum(losses[batch] for batch in shared) / len(shared) for losses in (before, after))
-        changes = [after[batch] - before[batch] for batch in shared]
-        return HeldOut(_verdict(was, now, changes), was, now, steps, len(shared))
+        steps = old_step, new_step
+        pairs = [(before[batch], after[batch]) for batch in sorted(before.keys() & after.keys())]
+        if not pairs:
+            return HeldOut("other-rows", _mean(before.values()), _mean(after.values()), steps, 0)
+        verdict, sources = _verdict(pairs), {one.source for _, one in pairs}
+        of_each = {_verdict([pair for pair in pairs if pair[1].source == source]) for source in sources}
+        was, now = map(_mean, zip(*pairs, strict=True))
+        return HeldOut(
+            "mixed" if of_each - {verdict, "alike", "unknown"} else verdict, was, now, steps, len(pairs)
+        )
     curves = old.curve("eval_loss"), new.curve("eval_loss")
     if not all(curves):
         return None
@@ -51,7 +54,13 @@ def held_out(old: Run, new: Run) -> HeldOut | None:
     return HeldOut("unknown", float(curves[0].values[-1]), float(curves[1].values[-1]), steps, 0)
 
 
-def _verdict(was: float, now: float, changes: list[float]) -> HeldOutVerdict:
+def _mean(batches: Collection[HeldOutLoss]) -> float:
+    return sum(one.loss for one in batches) / len(batches)
+
+
+def _verdict(pairs: list[tuple[HeldOutLoss, HeldOutLoss]]) -> HeldOutVerdict:
+    was, now = map(_mean, zip(*pairs, strict=True))
+    changes = [after.loss - before.loss for before, after in pairs]
     if not (math.isfinite(was) and math.isfinite(now)):
         return "better" if math.isfinite(now) else "worse" if math.isfinite(was) else "unknown"
     if abs(now - was) <= ROUNDING * abs(was):
@@ -62,11 +71,11 @@ def _verdict(was: float, now: float, changes: list[float]) -> HeldOutVerdict:
     return "alike" if abs(now - was) <= noise else "better" if now < was else "worse"
 
 
-def _last_losses(run: Run) -> tuple[int, dict[int, float]]:
+def _last_losses(run: Run) -> tuple[int, dict[int, HeldOutLoss]]:
     events = run.events_of(HeldOutLoss)
     last = events[-1].step if events else 0
     # Evaluations that follow nearly every step are not recorded for long, so this is not how the run ended.
     is_routine = any(one.routine for one in run.events_of(Evaluation))
     if (is_routine and last < run.last_step) or last < run.curve("eval_loss").steps.max(initial=0):
         return last, {}
-    return last, {event.batch: event.loss for event in events if event.step == last}
+    return last, {event.batch: event for event in events if event.step == last}

@@ -7,7 +7,7 @@ from trainwreck.analysis.strict_json import strict
 
 Stage = Literal["weights", "data", "forward", "loss", "gradient", "update"]
 Method = Literal["steps", "curves", "distributions"]
-HeldOutVerdict = Literal["better", "worse", "alike", "other-rows", "unknown"]
+HeldOutVerdict = Literal["better", "worse", "alike", "mixed", "other-rows", "unknown"]
 
 
 @dataclass(frozen=True)

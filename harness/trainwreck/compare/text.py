@@ -10,6 +10,7 @@ _HELD_OUT = {
     "better": "The new run is better, beyond noise.",
     "worse": "The new run is worse, beyond noise.",
     "alike": "That is within the noise.",
+    "mixed": "That is a mean over several evaluation sets, which do not agree on the better run.",
     "other-rows": "The batches have other tokens or labels, so these cannot be compared.",
     "unknown": "Too little is known of its batches to say which run is better.",
 }

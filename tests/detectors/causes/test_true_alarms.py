@@ -109,6 +109,28 @@ def test_a_tokenizer_that_is_too_large_for_the_models_embedding_is_another_model
     assert not [finding.detector for finding in trainwreck.diagnose(tmp_path).findings if finding.is_alarm]
 
 
+@pytest.mark.parametrize(("noise", "rate", "diverges"), [(3, 1e-2, False), (3, 3, True), (1, 3, True)])
+def test_a_second_data_set_that_is_harder_is_no_divergence_and_hides_none(noise, rate, diverges, tmp_path):
+    def script():
+        torch.manual_seed(0)
+        model = mlp()
+        optimizer = train(model, batches(points(1280), 32), epochs=2)
+        rates = iter([1e-2] * 40 + [rate] * 40)
+        second = batches(points(1280, noise), 32)
+        train(
+            model,
+            second,
+            epochs=2,
+            optimizer=optimizer,
+            between=lambda: optimizer.param_groups[0].update(lr=next(rates)),
+        )
+
+    found = alarms(record(script, tmp_path))
+    assert found["divergence"].step > 110 if diverges else not found
+    stages = trainwreck.load(tmp_path).sql("SELECT step FROM stages WHERE stage = 'next-training-set'")
+    assert list(stages) == [{"step": 81}]
+
+
 def test_the_same_climb_is_a_divergence_where_the_targets_are_fixed(tmp_path):
     rates = iter([1e-2] * 60 + [3.0] * 60)
 

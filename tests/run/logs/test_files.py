@@ -27,6 +27,13 @@ def test_a_folder_gives_its_newest_checkpoint(tmp_path):
     assert (labelled.run.last_step, labelled.run.settings["vocab_size"]) == (100, 512)
 
 
+def test_a_test_set_that_is_evaluated_after_training_does_not_replace_the_last_evaluation(tmp_path):
+    history = [{"step": step, "loss": 3 - step / 50, "eval_loss": 3 - step / 100} for step in (50, 100)]
+    put(tmp_path / "trainer_state.json", state([*history, {"step": 100, "eval_loss": 7.0}]))
+    (labelled,) = read_logs(tmp_path)
+    assert labelled.run.curve("eval_loss").values.tolist() == [2.5, 2.0]
+
+
 def test_event_files_carry_a_run_past_its_last_checkpoint(tmp_path):
     put(tmp_path / "checkpoint-80/trainer_state.json", state(RECORDS[:8]))
     put(tmp_path / "runs/b/events.out.tfevents.100.host", events(RECORDS[:6]))

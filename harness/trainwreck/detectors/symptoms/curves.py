@@ -10,10 +10,11 @@ from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, Severity
 from trainwreck.detectors.objective import OBJECTIVE, require_fixed_targets
 from trainwreck.detectors.symptoms.stats import median
 from trainwreck.run.model import Floats, Run, Series
+from trainwreck.run.records.data import NEXT_DATA_SET, Data
 from trainwreck.run.records.progress import Log
 from trainwreck.run.records.settings import Settings
 
-CURVES = (Log, Settings, *OBJECTIVE)  # the evidence of every symptom
+CURVES = (Data, Log, Settings, *OBJECTIVE)  # the evidence of every symptom
 TRAIN_ON = "Train for longer, or log more often."
 MIN_RECORDS = 8  # fewer can show a fault, but cannot clear a run of one
 SCALER_HALVINGS = 16  # a GradScaler starts at 2**16 and skips a step for each halving
@@ -21,6 +22,7 @@ ROUNDS_TO_ZERO = 1e-3  # Trainer logs four decimals: a loss this small is about 
 POLICY_OBJECTIVES = frozenset({"grpo", "ppo", "rloo"})
 NEGATIVE_SHARE = 0.05  # a loss that is negative this often has no natural zero
 FLOOR_SHARE = 0.1  # of the starting loss: changes far below this are too small to matter
+HARDER, FEW_RECORDS = 1.15, 5  # times the loss before, in so many records on a new data set
 LARGEST, SMALLEST = 1e100, 1e-100  # keeps sums and ratios of absurd values finite
 
 
@@ -83,6 +85,17 @@ def training_loss(run: Run, count: int = MIN_RECORDS) -> Series:
     if np.count_nonzero(loss.values < 0) > NEGATIVE_SHARE * len(loss):
         raise NotApplicable("the loss takes negative values, so its ratios have no meaning")
     return need(positive(loss), "training loss", count)
+
+
+def stages(run: Run, loss: Series) -> list[Series]:
+    """Split where training moved on to a harder data set. Its first loss comes before any update on it."""
+    moves = [one.step for one in run.events_of(Data) if one.name == NEXT_DATA_SET]
+    cuts = []
+    for at in np.unique(np.searchsorted(loss.steps, moves)):
+        before, after = loss.values[max(at - 2 * FEW_RECORDS, 0) : at], loss.values[at : at + FEW_RECORDS]
+        if len(before) and len(after) and min(after[0], median(after)) >= HARDER * median(before):
+            cuts.append(at)
+    return list(map(Series, np.split(loss.steps, cuts), np.split(loss.values, cuts)))
 
 
 def evaluation_losses(run: Run) -> dict[str, Series]:

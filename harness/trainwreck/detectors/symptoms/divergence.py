@@ -6,6 +6,7 @@ The level at the end of the run against the lowest level before it, both as medi
 beyond the noise, and must be 15% or more and undo a third of what was learned, or else double the loss.
 A loss that triples straight after its first record counts too. A level that the loss keeps visiting and
 leaving does not. Nor does a rise during which the evaluation loss improved: then the data grew harder.
+In a recording, a data set whose first batches already have a higher loss than the one before is judged by itself.
 A loss that tripled and is on its way down gets a warning while it is half as high again as its best.
 
 ## Why it hurts
@@ -15,8 +16,8 @@ ln(vocabulary size) it predicts worse than a uniform guess.
 
 ## Known false alarms
 
-Without an evaluation loss, a curriculum or unshuffled data that grows harder looks the same. So does a
-loss term whose weight is ramped up.
+Without an evaluation loss, one data set that grows harder as it is read looks the same, and in a log any
+curriculum does. So does a loss term whose weight is ramped up.
 
 ## The fix
 
@@ -38,6 +39,7 @@ from trainwreck.detectors.symptoms.curves import (
     need,
     on_log_scale,
     positive,
+    stages,
     starting_level,
     symptom,
     training_loss,
@@ -81,7 +83,7 @@ def check(run: RunView) -> Fault | None:
     climb = find_climb(run, loss)
     if climb is None:
         need(loss, "training loss")
-        return _half_recovered(run, loss)
+        return _half_recovered(run, stages(run, loss)[-1])
     lines = [f"{climb}, and has not come back.", *_what_the_figures_are(climb)]
     evidence = {"best_loss": climb.best, "final_loss": climb.end, "clear_step": climb.clear_at}
     if change := _evaluation_change(run, climb.clear_at):
@@ -126,6 +128,10 @@ def _what_the_figures_are(climb: Climb) -> list[str]:
 
 
 def find_climb(run: RunView, loss: Series) -> Climb | None:
+    return next(filter(None, (_climb_within(run, stage) for stage in stages(run, loss))), None)
+
+
+def _climb_within(run: RunView, loss: Series) -> Climb | None:
     if len(loss) < FEWEST_RECORDS:
         return None
     logs = on_log_scale(loss)

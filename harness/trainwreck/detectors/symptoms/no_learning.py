@@ -37,6 +37,7 @@ from trainwreck.detectors.base import Fault, NotApplicable, NotChecked, RunView,
 from trainwreck.detectors.objective import require_fixed_targets
 from trainwreck.detectors.symptoms.curves import (
     CURVES,
+    MIN_RECORDS,
     TRAIN_ON,
     evaluation_losses,
     figure,
@@ -45,6 +46,7 @@ from trainwreck.detectors.symptoms.curves import (
     is_policy_run,
     need,
     positive,
+    stages,
     symptom,
     training_loss,
 )
@@ -76,7 +78,10 @@ def check(run: RunView) -> Fault | None:
     costs = -curve.values if policy else curve.values
     scale = float(np.abs(costs).mean()) if policy else median(costs)
     least = MIN_GAIN * scale if curve.steps[0] <= EARLY_RECORD else 0
-    if _improved(Series(curve.steps, costs), least) or _evaluation_improved(run):
+    parts = [] if policy else [part for part in stages(run, curve) if MIN_RECORDS <= len(part) < len(curve)]
+    if any(_improved(part, least) for part in (Series(curve.steps, costs), *parts)) or _evaluation_improved(
+        run
+    ):
         return None
     if find_idle_steps(run) or (not policy and find_climb(run, curve)):
         raise NotApplicable("the lack of progress is reported as zero-lr or divergence")

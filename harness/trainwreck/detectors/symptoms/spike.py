@@ -16,8 +16,8 @@ of steps, and the model may settle at a worse level than it had.
 
 ## Known false alarms
 
-A rare batch that is hard but sound, and a planned change of data. In the other direction, a log that
-averages many steps in each record hides a short spike.
+A rare batch that is hard but sound, and in a log a planned change of data. In the other direction, a log
+that averages many steps in each record hides a short spike.
 
 ## The fix
 
@@ -38,6 +38,7 @@ from trainwreck.detectors.symptoms.curves import (
     figure,
     on_log_scale,
     positive,
+    stages,
     starting_level,
     symptom,
     training_loss,
@@ -70,7 +71,7 @@ class Spike:
 @detector(*CURVES, sure="once-it-lasts")
 def check(run: RunView) -> Fault | None:
     loss = training_loss(run)
-    spikes = _find_spikes(loss)
+    spikes = [spike for stage in stages(run, loss) for spike in _find_spikes(stage)]
     if not spikes:
         return None
     if climb := find_climb(run, loss):

@@ -47,7 +47,7 @@ class Evaluations:
             self._previous = batch.step, batch.digest
         reloaded = bool(batch.details.get("reloaded"))
         if batch.source > TRAINING_SET and None not in (batch.loss, batch.digest) and not reloaded:
-            yield HeldOutLoss(batch=batch.digest or 0, loss=batch.loss or 0.0)
+            yield HeldOutLoss(batch=batch.digest or 0, loss=batch.loss or 0.0, source=batch.source)
         if batch.answers is not None and (accuracy := batch.details.get("training_accuracy")) is not None:
             source = 2 * batch.source + reloaded
             yield EvaluationAnswers(source=source, counts=batch.answers, training_accuracy=accuracy)

@@ -63,11 +63,20 @@ def _runs(sheet: Sheet, columns: Mapping[str, Column], options: LogOptions) -> I
     for rows in filter(len, split_runs(steps, lead_rows)):
         curves = {}
         for name, column in columns.items():
-            if name not in NOT_CURVES and (series := _series(column, rows, steps, sheet.nans_are_measured)):
+            kept = _without_a_test_set(column, rows, steps) if name.startswith("eval") else rows
+            if name not in NOT_CURVES and (series := _series(column, kept, steps, sheet.nans_are_measured)):
                 is_padded = name.startswith("eval") and not sheet.nans_are_measured
                 curves[public_name(name)] = _without_padding(series) if is_padded else series
         if curves:
             yield Run(curves, settings=settings)
+
+
+def _without_a_test_set(column: Column, rows: Ints, steps: Ints) -> Ints:
+    """An `evaluate` after training logs the last step again, for other rows or for the best checkpoint."""
+    measured = np.intersect1d(column.rows[np.isfinite(column.values)], rows)
+    is_last = steps[measured] == steps[rows].max()
+    is_usual = np.any(np.diff(steps[measured[~is_last]]) == 0)
+    return rows if is_usual or is_last.sum() < 2 else np.setdiff1d(rows, measured[is_last][1:])
 
 
 def _series(column: Column, rows: Ints, steps: Ints, nan_wins: bool) -> Series:

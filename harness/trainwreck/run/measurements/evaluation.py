@@ -53,6 +53,7 @@ class HeldOutLoss(Event, derived_from=Batch, parts=("held-out",)):
 
     batch: int  # a checksum of its inputs and labels
     loss: float
+    source: int = 0  # numbers the data sets
 
 
 class PromptFormat(Event, derived_from=Batch, parts=("evaluation",)):

@@ -3,6 +3,7 @@
 from trainwreck.run.records.base import Named, SourceFile
 
 TARGETS = "tokenizer-targets"  # the stage of what a tokenizer is given as `text_target`
+NEXT_DATA_SET = "next-training-set"  # at the first step on a data set other than those trained on so far
 
 
 class Data(Named, kind="data-stage", parts=("stages",)):

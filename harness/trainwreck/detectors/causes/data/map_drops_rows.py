@@ -17,7 +17,7 @@ from trainwreck.detectors.base import Fault, Location, NotApplicable, RunView, S
 from trainwreck.detectors.map_stages import PARTS, cannot_tell, unheard_maps
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.preparation import BatchedMap, ShrinkingMaps
-from trainwreck.run.records.data import Data
+from trainwreck.run.records.data import NEXT_DATA_SET, Data
 
 # Packing also leaves few rows, but keeps the bytes.
 MAX_SHARE_OF_ROWS, MAX_SHARE_OF_BYTES = 0.1, 0.2
@@ -28,7 +28,7 @@ MAX_SHARE_OF_TEXT = 2 * MAX_SHARE_OF_TOKENS  # characters only roughly stand for
 @detector(ShrinkingMaps, Data, parts=PARTS, at="trainer, loader")
 def check(run: RunView) -> Fault | None:
     events = run.events_of(ShrinkingMaps)
-    if not events and not run.events_of(Data):
+    if not events and all(one.name == NEXT_DATA_SET for one in run.events_of(Data)):
         raise NotApplicable("No stage of the data's preparation was seen.")
     maps = [one for event in events for one in event.maps]
     found = max(filter(_counts_columns, maps), key=lambda one: one.rows_given, default=None)

@@ -30,6 +30,7 @@ from trainwreck.recorder.tensors.transfer import to_host
 from trainwreck.run import format
 from trainwreck.run.derive.evaluation import ROUTINE_GAP
 from trainwreck.run.records.batch import NO_LOADER, TRAINING_SET, Batch
+from trainwreck.run.records.data import NEXT_DATA_SET, Data
 from trainwreck.run.tokens import IGNORED, Grid
 
 # In one evaluation. Of later calls, and between the evaluations that are sampled, only the loss is written.
@@ -37,6 +38,7 @@ CALLS_OF_A_SOURCE, MAX_SOURCES, LOSSES, TOKENS_OF_A_SOURCE = 8, 4, 32, 2**13
 LOSSES_READ, BAD_LOSSES = 512, 8  # past the first, a loss is written only if it is not finite
 GROWTH = 1.25  # of the step, from one evaluation that is sampled to the next
 READ_AHEAD = 4  # batches
+TRAINING_SETS = 16  # a script with more makes one for each epoch or shard
 RECENT_SAMPLES, MAX_ANSWERS, CLASSES_KEPT = 256, 512, 128
 
 
@@ -46,7 +48,6 @@ class _Evaluation:
 
     step: int = 0
     gap: int | None = None  # steps since the one before
-    losses: int = 0
     calls: Counter[Hashable] = field(default_factory=Counter)
     tokens: Counter[Hashable] = field(default_factory=Counter)
 
@@ -73,7 +74,7 @@ class EvaluationObserver(Observer):
         self._right: deque[bool] = deque(maxlen=RECENT_SAMPLES)  # a classifier's latest answers in training
         self._trains_on_drawn_labels = False  # as they are, with no shift or lookup in the loop
         self._evaluation = _Evaluation()
-        self._sampled_step = self._bad_losses = 0
+        self._sampled_step = self._bad_losses = self._training_sets = 0
         self._reloaded: dict[Hashable, bool] = {}
         self._call: _Call | None = None
 
@@ -86,8 +87,8 @@ class EvaluationObserver(Observer):
             batch, draw, module = call.batch, call.draw, call.model
             if batch is None or model is None or module not in model.modules:
                 continue
-            if draw is not None:
-                self._sources[draw.dataset_key] = TRAINING_SET
+            if draw is not None and self._sources.get(draw.dataset_key) != TRAINING_SET:
+                self._begin_to_train_on(draw)
             if batch.ids.size:
                 self.run.common_tokens.learn(batch, traits_of(module).causal)
             self._rows.add(call, batch, module, model)
@@ -95,6 +96,12 @@ class EvaluationObserver(Observer):
                 if not self._right and draw is not None and draw.classes is not None:
                     self._trains_on_drawn_labels = to_host(draw.classes[: len(labels)]).tolist() == labels
                 self._right.extend(map(operator.eq, labels, batch.answers["prediction"]))
+
+    def _begin_to_train_on(self, draw: Draw) -> None:
+        self._sources[draw.dataset_key] = TRAINING_SET
+        self._training_sets += 1
+        if self.run.steps_taken and 1 < self._training_sets <= TRAINING_SETS:
+            self.run.note(Data(name=NEXT_DATA_SET))
 
     def before_evaluation(self, module: torch.nn.Module, given: list[object], draws: Sequence[Draw]) -> None:
         run, model, module, self._call = self.run, self.run.trained_model, unwrap(module)[0], None
@@ -109,11 +116,10 @@ class EvaluationObserver(Observer):
             return
         evaluation.calls[key] += 1
         is_whole = evaluation.step == self._sampled_step and evaluation.calls[key] <= CALLS_OF_A_SOURCE
-        keeps_the_loss = is_own and source > TRAINING_SET and evaluation.losses < LOSSES_READ
+        keeps_the_loss = is_own and source > TRAINING_SET and evaluation.calls[key] <= LOSSES_READ
         tensors = named_tensors(given)
         if not (is_whole or keeps_the_loss) or (fed := fetch_batch(tensors)) is None:
             return
-        evaluation.losses += keeps_the_loss
         draw = _draw_of(fed, draws, evaluation.calls[key]) if is_whole else None
         rows = draw.rows if draw else None
         fields: dict[str, Any] = {
@@ -177,7 +183,7 @@ class EvaluationObserver(Observer):
             outputs = {name: one for name, one in outputs.items() if name not in ("loss", "log_probs")}
         if fed.labels and (loss := outputs.get("loss")) is not None and loss.numel() == 1:
             fields["loss"] = float(to_host(loss.reshape(1))[0])
-            is_kept |= self._evaluation.losses <= LOSSES
+            is_kept |= fields["number"] < LOSSES
             if not math.isfinite(fields["loss"]):
                 self._bad_losses += 1
                 is_kept |= self._bad_losses <= BAD_LOSSES
