@@ -146,3 +146,18 @@ def test_rows_follow_a_collator_that_sorts_them(side, workers, tmp_path):
     samples = samples_of(record(lambda: tiny.loop(batches=loader), tmp_path))
     assert [sample.text for sample in samples] == [TEXTS[sample.row] + "</s>" for sample in samples]
     assert len(samples) == 64
+
+
+@pytest.mark.parametrize("sorts", [False, True])
+def test_a_collator_that_sorts_texts_before_it_tokenizes_them_gives_no_wrong_row(sorts, tmp_path):
+    def collate(rows):
+        classes, texts = zip(*(sorted(rows, key=lambda row: len(row[1])) if sorts else rows), strict=True)
+        inputs = tiny.tokenizer()(list(texts), padding=True, return_tensors="pt")
+        return {**inputs, "labels": torch.tensor(classes) - 1}
+
+    rows = [(1 + row % 3, text) for row, text in enumerate(TEXTS[:32])]
+    model = transformers.AutoModelForSequenceClassification.from_config(tiny.causal(num_labels=3).config)
+    loader = torch.utils.data.DataLoader(rows, batch_size=8, collate_fn=collate)
+    samples = samples_of(record(lambda: tiny.loop(model, loader), tmp_path))
+    assert len(samples) == 32
+    assert all(sample.row == (None if sorts else TEXTS.index(sample.text)) for sample in samples)

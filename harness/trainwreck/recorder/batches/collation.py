@@ -51,20 +51,38 @@ def _tokens_of(row: Any) -> Grid | None:
     return ids if ids.ndim == 1 and ids.size and ids.dtype.kind in "iu" else None
 
 
+def _class_of(row: Any) -> int | None:
+    values = row.values() if isinstance(row, Mapping) else row if type(row) in (tuple, list) else ()
+    return next((int(one) for one in values if isinstance(one, int | np.integer)), None)
+
+
+def _of_each(rows: list[Any], read: Callable[[Any], Any]) -> list[Any]:
+    found = list(map(read, rows)) if rows and read(rows[0]) is not None else []
+    return [] if any(one is None for one in found) else found
+
+
 @dataclass
 class GivenRows:
     labels: GivenLabels | None
     tokens: list[Grid]  # of every row, or of none
+    classes: list[int]  # likewise
 
     @classmethod
     def of(cls, rows: Any) -> "GivenRows | None":
         with suppress(Exception):  # rows can hold anything, and are the collator's to refuse
-            has_tokens = (
-                isinstance(rows, list) and 1 < len(rows) <= MOST_ROWS and _tokens_of(rows[0]) is not None
-            )
-            tokens = [ids for row in (rows if has_tokens else ()) if (ids := _tokens_of(row)) is not None]
-            return cls(given_labels(rows), tokens if len(tokens) == len(rows) else [])
+            read = rows if isinstance(rows, list) and 1 < len(rows) <= MOST_ROWS else []
+            return cls(given_labels(rows), _of_each(read, _tokens_of), _of_each(read, _class_of))
         return None
+
+    def is_reordered_in(self, vectors: list[torch.Tensor]) -> bool:
+        """For rows that the collator tokenizes itself: their classes come out in another order."""
+        if not self.classes:
+            return False
+        # A collator may count them from 0.
+        given = [one - min(self.classes) for one in self.classes]
+        fitting = [one.tolist() for one in vectors if one.is_cpu and len(one) == len(given)]
+        found = [[one - min(vector) for one in vector] for vector in fitting]
+        return given not in found and sorted(given) in map(sorted, found)
 
     def order_in(self, sequences: Grid) -> list[int] | None:
         """The row that each sequence is. None where the collator changed their tokens, or their number."""

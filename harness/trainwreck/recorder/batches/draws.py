@@ -95,12 +95,14 @@ class Draws:
             workers=iterator._num_workers,
             classes=vectors[0].clone() if len(vectors) == 1 else None,  # the loader's may be pinned or shared
         )
-        self._look_at_the_collator(iterator, loader, draw)
+        self._look_at_the_collator(iterator, loader, draw, vectors)
         loader.waiting.append(draw)
         if self._latest[-1] is not loader:
             self._latest = [*(other for other in self._latest[-3:] if other is not loader), loader]
 
-    def _look_at_the_collator(self, iterator: _BaseDataLoaderIter, loader: _Loader, draw: Draw) -> None:
+    def _look_at_the_collator(
+        self, iterator: _BaseDataLoaderIter, loader: _Loader, draw: Draw, vectors: list[torch.Tensor]
+    ) -> None:
         key, fetcher = draw.dataset_key, getattr(iterator, "_dataset_fetcher", None)
         reader: Any = getattr(fetcher, "collate_fn", None)
         loader.delivered += 1
@@ -113,7 +115,8 @@ class Draws:
         given = reader.latest if isinstance(reader, ReadingCollator) else _stored_rows(draw)
         draw.given_labels, ids = given.labels if given else None, draw.fed.ids if draw.fed else None
         order = given.order_in(ids.value) if given and ids and ids.arrived else None
-        if order is not None and order != sorted(order):
+        is_reordered = order != sorted(order) if order else given and given.is_reordered_in(vectors)
+        if is_reordered:
             self._sorted.add(key)
         if key in self._sorted and (indices := draw.indices):
             draw.rows = [indices[row] for row in order] if order and len(order) == len(indices) else None

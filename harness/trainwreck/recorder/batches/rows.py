@@ -25,6 +25,8 @@ class DrawnRows:
     def spans(self, documents: Sequence[Tokens], draw: Draw | None) -> list[list[Span]]:
         if draw is None:
             return unknown_rows(documents, "the batch did not come from a DataLoader as it is")
+        if draw.rows is None and draw.indices is not None:
+            return unknown_rows(documents, "the collator changed the order of the rows")
         if draw.rows is None:
             return unknown_rows(documents, STREAMED if draw.is_streamed else _NO_INDICES)
         rows = draw.rows * 2 if self._paired and len(documents) == 2 * len(draw.rows) else draw.rows
