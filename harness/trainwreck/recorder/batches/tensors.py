@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainwreck.recorder.tensors.transfer import Fetched, fetch, values_at
+from trainwreck.recorder.tensors.transfer import Fetched, every_nth, fetch
 
 _INTEGERS = (torch.int64, torch.int32)
 _ID_NAMES = ("input_ids", "ids", "idx", "tokens", "x", "0")
@@ -117,7 +117,4 @@ def fetch_batch(tensors: Mapping[str, torch.Tensor], whole: bool = True) -> Fed 
 
 def _some_values(tensor: torch.Tensor) -> Fetched:
     """Rounded, since the loop may cast its batch."""
-    positions = torch.arange(
-        0, tensor.numel(), tensor.numel() // _FINGERPRINT_VALUES + 1, device=tensor.device
-    )
-    return fetch(values_at(tensor, positions).bfloat16())
+    return fetch(every_nth(tensor, tensor.numel() // _FINGERPRINT_VALUES + 1).bfloat16())

@@ -82,8 +82,13 @@ def fetch(tensor: torch.Tensor | float | Sequence[int], is_ours: bool = False) -
 
 def fetch_some(tensor: torch.Tensor, about: int) -> Fetched:
     """Evenly spread values. The stride is odd, so that it does not keep to one column."""
-    positions = torch.arange(0, tensor.numel(), tensor.numel() // about | 1, device=tensor.device)
-    return fetch(values_at(tensor.detach(), positions), is_ours=True)
+    return fetch(every_nth(tensor.detach(), tensor.numel() // about | 1))
+
+
+def every_nth(tensor: torch.Tensor, stride: int) -> torch.Tensor:
+    if tensor.is_contiguous():
+        return tensor.view(-1)[::stride]
+    return values_at(tensor, torch.arange(0, tensor.numel(), stride, device=tensor.device))
 
 
 def values_at(tensor: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
