@@ -1,6 +1,7 @@
 """Working programs whose structure invites a guess: none gets an alarm, and no check gives a false reason."""
 
 import copy
+import json
 from dataclasses import replace
 
 import pytest
@@ -12,6 +13,7 @@ from torch.nn import functional
 import trainwreck
 from detectors.causes.parts import FEATURES, WORDS, batches, evaluate, mlp, points, train
 from recorder import tiny
+from report.commands import run_command
 from trainwreck.detectors.judge import judge
 from trainwreck.run.model import Ending
 from trainwreck.run.recording import read_recording
@@ -129,6 +131,24 @@ def test_a_second_data_set_that_is_harder_is_no_divergence_and_hides_none(noise,
     assert found["divergence"].step > 110 if diverges else not found
     stages = trainwreck.load(tmp_path).sql("SELECT step FROM stages WHERE stage = 'next-training-set'")
     assert list(stages) == [{"step": 81}]
+    assert "of 5,120 samples" in run_command("show", tmp_path).out  # both count their rows from 0
+    assert json.loads(run_command("show", tmp_path, "data", "--json").out)[0]["rows"] is None
+
+
+@pytest.mark.parametrize("is_one_batch", [True, False])
+def test_an_adversarial_pass_is_no_accumulation(is_one_batch, tmp_path):
+    def script():
+        torch.manual_seed(0)
+        model = mlp()
+        optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+        for inputs, targets in batches(points(320)):
+            other = (inputs + 0.01 * torch.randn_like(inputs), targets) if is_one_batch else points(16)
+            for features, classes in ((inputs, targets), other):
+                functional.cross_entropy(model(features), classes).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    assert ("loss-misscaled" in alarms(record(script, tmp_path))) != is_one_batch
 
 
 def test_the_same_climb_is_a_divergence_where_the_targets_are_fixed(tmp_path):

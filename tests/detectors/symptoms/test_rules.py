@@ -216,3 +216,12 @@ def test_epochs_are_blamed_for_overfitting_only_after_the_first(epochs, blames_t
 def test_easy_first_batches_are_no_divergence_while_the_loss_falls_fast():
     assert not alarms(run_of(loss=[0.002, 0.003, 3.1, 4.0, 1.6, 1.2, 0.4, 0.6, 0.5, 0.3]))
     assert "divergence" in alarms(run_of(loss=[0.002, 0.003, 3.1, 4.0, 3.6, 3.2, 3.4, 3.6, 3.5, 3.3]))
+
+
+@pytest.mark.parametrize("dips", [[], [93, 96]])
+def test_a_loss_that_came_half_way_down_diverged_unless_it_kept_visiting_its_best(dips):
+    course = np.interp(
+        np.arange(192), [0, 40, 80, 90, 104, 130, 170, 191], [3, 0.3, 0.3, 2.5, 2.5, 0.5, 0.6, 0.45]
+    )
+    found = alarms(run_of(loss=with_value(noisy(course, 192), dips, 0.3))).get("divergence")
+    assert found is None if dips else "has only come down to" in found.message

@@ -161,3 +161,19 @@ def test_a_collator_that_sorts_texts_before_it_tokenizes_them_gives_no_wrong_row
     samples = samples_of(record(lambda: tiny.loop(model, loader), tmp_path))
     assert len(samples) == 32
     assert all(sample.row == (None if sorts else TEXTS.index(sample.text)) for sample in samples)
+
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+@pytest.mark.parametrize("method", ["compute_loss", "training_step"])
+def test_a_second_call_on_one_batch_keeps_its_rows(method, accumulation, tmp_path):
+    def twice(self, *args, **kwargs):
+        return sum(getattr(transformers.Trainer, method)(self, *args, **kwargs) for _ in range(2))
+
+    kind = type("Twice", (transformers.Trainer,), {method: twice})
+    rows = tiny.tokenized(TEXTS[:96])
+    run = record(
+        lambda: tiny.trainer(rows=rows, kind=kind, gradient_accumulation_steps=accumulation).train(), tmp_path
+    )
+    samples = samples_of(run)
+    assert [sample.text for sample in samples] == [TEXTS[sample.row] + "</s>" for sample in samples]
+    assert len({sample.row for sample in samples}) == 9 * 4 * accumulation

@@ -106,7 +106,9 @@ def _half_recovered(run: RunView, loss: Series) -> Fault | None:
     end = median(loss.values[-END_BLOCKS * width :])
     if climb is None or climb.end < math.exp(BLOW_UP) * climb.best or end < STILL_WORSE * climb.best:
         return None
-    if end - climb.best < LEFT_SHARE * starting_level(loss.values):
+    # The loss of mixup, say, keeps visiting its best level, even around the peak.
+    lowest = min(end, loss.values[top - width : top + width].min())
+    if lowest - climb.best < LEFT_SHARE * starting_level(loss.values):
         return None
     said = f"{climb}, and has only come down to {figure(end)} since."
     evidence = {

@@ -51,6 +51,9 @@ class _Loader:
     waiting: deque[Draw] = field(default_factory=lambda: deque(maxlen=MAX_WAITING))
     dataset_key: Hashable = None
     delivered: int = 0
+    # The last draw that reached the model as it is, and how many had been delivered by then.
+    matched: Callable[[], Draw | None] = lambda: None
+    matched_at: int | None = None
 
 
 class Draws:
@@ -149,7 +152,12 @@ class Draws:
                 if draw.number <= draws_before and draw.fingerprint == fingerprint:
                     for _ in range(position + 1):
                         loader.waiting.popleft()
+                    loader.matched, loader.matched_at = weakref.ref(draw), draws_before
                     return draw
+        # A second call on one batch, as in adversarial training, must not take a batch that was fetched ahead.
+        if self._latest[-1].matched_at == draws_before:
+            again = self._latest[-1].matched()
+            return again if again and again.fingerprint == fingerprint else None
         # The loop tokenized or reshaped its batch. Where only one was waiting, it is that one.
         waiting = self._latest[-1].waiting
         candidates = sum(draw.number <= draws_before for draw in tuple(waiting))

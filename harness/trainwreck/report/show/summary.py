@@ -18,7 +18,7 @@ from trainwreck.run.measurements.context import LibraryWarning
 from trainwreck.run.measurements.dataset import DatasetCounts
 from trainwreck.run.model import LabelledRun, Run, Series
 from trainwreck.run.records.batch import Batch
-from trainwreck.run.records.data import Data
+from trainwreck.run.records.data import NEXT_DATA_SET, Data
 from trainwreck.run.redaction import HIDDEN
 
 Summary = dict[str, list[str]]  # lines, by their heading
@@ -126,6 +126,10 @@ def _data(settings: dict[str, Any], tables: Database) -> Iterator[str]:
         "SELECT count(*), count(DISTINCT row), avg(length), max(length), 1.0 * sum(supervised) / sum(length), "
         f"max(supervised), sum(supervised = 0), count(target) {train}"
     ).rows
+    moves = f"SELECT min(step) FROM stages WHERE stage = '{NEXT_DATA_SET}'"
+    if (moved_on := tables.query(moves).rows[0][0]) is not None:
+        distinct = 0  # each data set counts its rows from 0
+        yield f"From step {moved_on:,}, other data sets are trained on too."
     if count:
         rows = f", from {counted(distinct, 'row')}{' before packing' * bool(settings.get('packing'))}"
         yield f"{counted(count, 'sample')} recorded{rows if distinct else ''}."

@@ -4,19 +4,27 @@ from rich.cells import cell_len
 
 from trainwreck.analysis.tables.database import Answer
 from trainwreck.report.table import aligned, cell
+from trainwreck.run.records.data import NEXT_DATA_SET
 
 CURVE_POINTS = 20
 LONGEST_DETAIL = 60  # longer ones are packed tensors, for the detectors
 
+# Each data set counts its rows from 0.
+_IF_OF_ONE_SET = f"""
+    CASE WHEN phase != 'train' OR run NOT IN (SELECT run FROM stages WHERE stage = '{NEXT_DATA_SET}')
+    THEN row END"""
+
 VIEWS = {
-    "data": """
+    "data": f"""
         SELECT run, phase, count(*) AS samples,
-            nullif(count(DISTINCT row || CASE phase WHEN 'train' THEN '' ELSE coalesce(text, '') END), 0) AS rows,
+            nullif(count(DISTINCT {_IF_OF_ONE_SET}
+                || CASE phase WHEN 'train' THEN '' ELSE coalesce(text, '') END), 0) AS rows,
             round(avg(length), 1) AS mean_length, max(length) AS longest, sum(supervised = 0) AS without_labels,
             count(text) AS with_text, count(DISTINCT target) AS distinct_targets
         FROM samples GROUP BY run, phase""",
-    "targets": """
-        SELECT run, count(*) AS samples, nullif(count(DISTINCT row), 0) AS rows, min(row) AS first_row, target
+    "targets": f"""
+        SELECT run, count(*) AS samples, nullif(count(DISTINCT {_IF_OF_ONE_SET}), 0) AS rows,
+            min(row) AS first_row, target
         FROM samples WHERE phase = 'train' AND target IS NOT NULL
         GROUP BY run, target ORDER BY rows DESC, samples DESC""",
     "samples": """

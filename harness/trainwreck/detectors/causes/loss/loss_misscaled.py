@@ -1,6 +1,7 @@
 """**What it checks.** What a step sends into its backward passes adds up to the mean loss of its tokens or samples,
 which the recorder measures for itself. It reports a sum that is too large or too small by just the number of
-micro-batches or ranks, at every step that it looks at. Any other factor is taken as meant.
+micro-batches or ranks, at every step that it looks at. Any other factor is taken as meant, and so is a sum over
+several passes on one batch, as in adversarial training.
 
 **Why it hurts.** The logged loss and the gradient norm are off by that factor, so runs cannot be compared and
 clipping bites at another point. With SGD the learning rate is off by it too. Adam cancels most of it.
@@ -22,6 +23,7 @@ from trainwreck.detectors.base import PLAIN_LOSS, Fault, NotChecked, RunView, de
 from trainwreck.detectors.causes.gradient.gradient_mismatch import followed_gradients
 from trainwreck.detectors.evidence import by_whole_step
 from trainwreck.run.measurements.update import LossScale
+from trainwreck.run.records.batch import Batch
 from trainwreck.run.records.gradients import GradientSample
 from trainwreck.run.records.settings import Settings
 
@@ -32,6 +34,7 @@ Look = Sequence[LossScale]  # one step, on each rank
 
 
 @detector(
+    Batch,
     Settings,
     LossScale,
     GradientSample,
@@ -47,7 +50,7 @@ def check(run: RunView) -> Fault | None:
     if "trainer" in run.settings:  # A plain loop may sum its ranks' gradients, or average them.
         factors.setdefault(float(passes * ranks), "not divided by")
     matching = [f for f in factors if f != 1 and all(_is_scaled_by(look, f) for look in looks.values())]
-    if not matching:
+    if not matching or all(_is_one_batch(run, one) for one in looks):
         return None
 
     factor = matching[0]
@@ -73,6 +76,18 @@ def whole_steps(run: RunView) -> dict[int, Look]:
         raise NotChecked("The loss of each token or sample could not be measured.", PLAIN_LOSS)
     passes = max(look[0].passes for look in complete.values())
     return {step: look for step, look in complete.items() if look[0].passes == passes}
+
+
+def _is_one_batch(run: RunView, step: int) -> bool:
+    """As in adversarial training, whose passes are the terms of one loss."""
+    passes = [one for one in run.on_first_rank(Batch) if one.phase == "train" and one.step == step]
+    targets = [(one.fingerprints or {}).get("targets") or one.digest for one in passes]
+    return (
+        len(passes) > 1
+        and passes[0].shape[0] > 1
+        and bool(targets[0])
+        and all(one == targets[0] for one in targets)
+    )
 
 
 def _mean(look: Look) -> float:

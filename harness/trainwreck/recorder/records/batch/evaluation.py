@@ -100,7 +100,7 @@ class EvaluationObserver(Observer):
     def _begin_to_train_on(self, draw: Draw) -> None:
         self._sources[draw.dataset_key] = TRAINING_SET
         self._training_sets += 1
-        if self.run.steps_taken and 1 < self._training_sets <= TRAINING_SETS:
+        if 1 < self._training_sets <= TRAINING_SETS:
             self.run.note(Data(name=NEXT_DATA_SET))
 
     def before_evaluation(self, module: torch.nn.Module, given: list[object], draws: Sequence[Draw]) -> None:
