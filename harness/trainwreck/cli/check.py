@@ -84,7 +84,7 @@ def check(
     from trainwreck.report.style import Style
     from trainwreck.report.text import plain
     from trainwreck.sandbox.run import run_trial
-    from trainwreck.sandbox.verdict import judge_trial
+    from trainwreck.sandbox.verdict import judge_trial, rows_left_out
 
     chosen = read_defaults().overridden(
         steps=steps, timeout=timeout, text=text, protection=protection and protection.value
@@ -108,6 +108,8 @@ def check(
         raise InputError(outcome.early_failure)
     if not as_json:
         style = Style.of(sys.stdout)
+        if sampled := rows_left_out(trial):
+            print_text(style.fill(sampled) + "\n")
         print_text(diagnosis_text(diagnosis, style))
         if outcome.shortfall:
             print_text(style.fill(plain(outcome.shortfall)))

@@ -1,6 +1,6 @@
 """The calls of `Dataset.map` whose function the recorder did not hear."""
 
-from trainwreck.detectors.base import NotChecked, RunView
+from trainwreck.detectors.base import Location, NotChecked, RunView
 from trainwreck.run.records.data import Data
 
 PARTS = ("maps", "dropped-text")
@@ -23,3 +23,7 @@ def cannot_tell(stage: Data, what: str) -> NotChecked:
         f"{where} was read from the cache or ran in spawned processes, and its rows do not show {what}.",
         "Run once with datasets.disable_caching() before the first map. If its workers are spawned, drop num_proc too.",
     )
+
+
+def place_of(stage: Data) -> Location | None:
+    return Location(stage.file, stage.line) if stage.file and stage.line else None

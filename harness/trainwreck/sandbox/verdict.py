@@ -8,6 +8,7 @@ from trainwreck.analysis.diagnosis import Diagnosis, Unchecked, diagnose_runs
 from trainwreck.detectors import unfinished
 from trainwreck.detectors.judge import Finding, in_reading_order
 from trainwreck.report.text import counted
+from trainwreck.run.measurements.dataset import DatasetCounts
 from trainwreck.sandbox.run import Trial
 
 FEWEST_STEPS = 3  # the weights, the gradient and the learning rate are first compared over these
@@ -44,6 +45,21 @@ def judge_trial(trial: Trial, steps: int, ignore: Iterable[str] = ()) -> Outcome
             not_checked=[Unchecked(TOO_FEW_STEPS, None, shortfall), *diagnosis.not_checked],
         )
     return Outcome(diagnosis, shortfall, early_failure)
+
+
+def rows_left_out(trial: Trial) -> str | None:
+    """A sentence, where the counts over the training set are not of all its rows."""
+    counts = [one for run in trial.runs for one in run.events_of(DatasetCounts)]
+    if not counts or counts[-1].scope == "all":
+        return None
+    if counts[-1].scope == "sampled":
+        return (
+            f"The training set is large, so a random sample of {counted(counts[-1].rows, 'row')} was checked."
+        )
+    return (
+        "The training set is a stream, or cannot be read apart from the run, "
+        f"so only a sample was checked: the {counted(counts[-1].rows, 'sequence')} that were fed."
+    )
 
 
 def _shortfall(trial: Trial, steps: int, taken: int) -> str | None:

@@ -13,7 +13,9 @@ from recorder import tiny
 from trainwreck.detectors.judge import judge
 from trainwreck.recorder.records.data import dataset as observer
 from trainwreck.run.measurements.dataset import DatasetCounts
-from trainwreck.run.model import Ending
+from trainwreck.run.model import Ending, LabelledRun
+from trainwreck.sandbox.run import Trial
+from trainwreck.sandbox.verdict import rows_left_out
 from watching import alarms, record, watching
 
 ERROR = "Error: rate limit exceeded. Please try again later."
@@ -174,7 +176,46 @@ def test_targets_that_the_tokenizer_cuts_are_counted(limit, severity, in_one_cal
     cut = sum(len(ids) > limit for ids in tokenizer(targets)["input_ids"])
     found = [one for one in judge(record(train, tmp_path)).findings if one.detector in OURS]
     assert [one.severity for one in found] == [severity] * bool(cut)
-    assert all(f"cuts off {cut} of the 40 targets" in one.message for one in found)
+    assert all(f"cuts off {cut} of 40 targets" in one.message for one in found)
+
+
+@pytest.mark.parametrize("at_a_time", [1, 7, 1000])
+def test_the_last_of_two_joined_data_sets_is_counted_from_a_sample(at_a_time, tmp_path):
+    tokenizer, targets = tiny.tokenizer(), ["amber"] * 3000 + ["amber " * 30, "amber"] * 3000
+
+    def train():
+        for start in range(0, len(targets), at_a_time):
+            tokenizer(text_target=targets[start : start + at_a_time], max_length=8, truncation=True)
+        tiny.loop()
+
+    found = alarms(record(train, tmp_path))["answers-truncated"]
+    assert "cuts off about" in found.message and found.evidence["rows_read"] < 6000
+    assert found.evidence["rows_cut"] == pytest.approx(3000, rel=0.1)
+
+
+@pytest.mark.parametrize("role", ["assistant", "gpt"])
+def test_answers_in_a_role_that_the_template_ignores_are_lost(role, tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.chat_template = (
+        "{% for turn in messages if turn.role in ('user', 'assistant') %}{{ turn.content }}</s>{% endfor %}"
+    )
+
+    def train():
+        for row, text in enumerate(tiny.texts(30)):
+            answer = {"role": "assistant" if row % 3 else role, "content": text}
+            tokenizer.apply_chat_template([{"role": "user", "content": "Say?"}, answer], tokenize=False)
+        tiny.loop()
+
+    found = alarms(record(train, tmp_path)).get("answers-truncated")
+    assert "in 10 of 30 chats" in found.message if role == "gpt" else found is None
+
+
+def test_check_says_where_it_counted_only_the_rows_that_were_fed(tmp_path):
+    data = rows(tiny.texts(64))
+    for name, given in (("whole", data), ("stream", data.to_iterable_dataset())):
+        run = trained(given, 3, tmp_path / name, **AS_CHECK)
+        said = rows_left_out(Trial([LabelledRun("", run)], 0, False, None, "overlay"))
+        assert "the 24 sequences that were fed" in said if name == "stream" else said is None
 
 
 def test_a_chat_that_is_cut_just_after_an_earlier_answer_ended_counts_as_cut(tmp_path):

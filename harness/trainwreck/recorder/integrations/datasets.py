@@ -1,6 +1,7 @@
 """The datasets library: the calls that make one data set of another, and rows read without the user's code."""
 
 import math
+import random
 import re
 import sys
 from collections.abc import Sequence
@@ -50,7 +51,7 @@ def mapped(recorder: Recorder, call: Arguments, name: str = "map") -> Listening:
             "share_of_bytes": _bytes(result) / max(_bytes(given), 1),
         }
     if name == "map" and not running.was_heard:
-        rows = _first_rows(given), _first_rows(result)
+        rows = _some_rows(given), _some_rows(result)
         details |= recorder.aside("dropped-text", read_back, recorder, *rows, len(result) / len(given)) or {}
     stage = stages.stage_here(name, len(given), **details)
     recorder.runs.note_a_stage(replace(stage, rows_out=len(result)))
@@ -66,10 +67,12 @@ def _tables(dataset: Any, rows: Sequence[int]) -> list[Any]:
     return [dataset.data.fast_slice(row, 1) for row in rows]
 
 
-def _first_rows(dataset: Any) -> list[Row]:
+def _some_rows(dataset: Any) -> list[Row]:
     """Their text and tokens, unless those are too large to read in a moment."""
     columns = [one.name for one in dataset.data.schema if not _NEITHER_TEXT_NOR_TOKENS.search(str(one.type))]
-    tables = [one.select(columns) for one in _tables(dataset, range(min(ROWS_READ_BACK, len(dataset))))]
+    # The same rows of a data set and of what a map made of it, where they are as many.
+    rows = random.Random(0).sample(range(len(dataset)), min(ROWS_READ_BACK, len(dataset)))
+    tables = [one.select(columns) for one in _tables(dataset, rows)]
     if sum(table.nbytes for table in tables) > BYTES_READ_BACK:
         return []
     return [table.to_pylist()[0] if columns else {} for table in tables]

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any
+from zlib import crc32
 
 from trainwreck.recorder.process import places
 from trainwreck.recorder.process.recorder import Recorder
@@ -27,6 +28,7 @@ class _Thread(threading.local):
 
 
 this_thread = _Thread()
+_unread: dict[tuple[object, ...], int] = {}  # rows since the last that was read, by stage
 
 
 def stage_here(name: str, rows: int = 0, **details: Any) -> Data:
@@ -35,12 +37,28 @@ def stage_here(name: str, rows: int = 0, **details: Any) -> Data:
     return Data(name=name, rows_in=rows, rows_out=rows, file=file, line=line, details=details)
 
 
-def has_room(recorder: Recorder, name: str, most_rows: int) -> bool:
-    """Whether the calling line's rows are still counted. Once training has begun, only those of a `map` are."""
-    if (recorder.runs.last_trained() and not this_thread.map) or not recorder.is_free():
-        return False
-    so_far = recorder.runs.stages.get(_key(stage_here(name)))
-    return so_far is None or (so_far.rows_in or 0) < most_rows
+def are_counted(recorder: Recorder) -> bool:
+    """Once training has begun, only the rows of a `map` are."""
+    return (not recorder.runs.last_trained() or bool(this_thread.map)) and recorder.is_free()
+
+
+def sample(recorder: Recorder, name: str, rows: int, first_rows: int) -> dict[int, int]:
+    """Which of the calling line's next rows to read, and for how many each stands. They must then be added.
+
+    Ever fewer are read after the `first_rows`, but to the very end: a data set may be several, one after another.
+    """
+    key = _key(stage_here(name))
+    so_far = recorder.runs.stages.get(key)
+    counted, place = (so_far.rows_in or 0, -1 - _unread.get(key, 0)) if so_far else (0, -1)
+    chosen = {}
+    # Uneven gaps, since rows may come in a pattern.
+    while place + (gap := 1 + crc32(b"%d" % counted) % (1 + 3 * (counted // first_rows))) < rows:
+        place, counted = place + gap, counted + gap
+        chosen[place] = gap
+    if rows > 1 and place < rows - 1:
+        chosen[rows - 1], place = rows - 1 - place, rows - 1
+    _unread[key] = rows - 1 - place
+    return chosen
 
 
 def add(recorder: Recorder, stage: Data) -> None:

@@ -148,7 +148,8 @@ def _data(settings: dict[str, Any], tables: Database) -> Iterator[str]:
         )
         ((target, times),) = tables.query(commonest, limit=1).rows
         repeated = f"The commonest target is in {times:,} of {among:,} {noun}: {cell(target, 160)}"
-        yield repeated if times > 1 else f"No target is in two of the {among:,} {noun} whose text was kept."
+        if times > 1:
+            yield repeated
 
 
 def _stages(run: Run) -> list[str]:
@@ -160,7 +161,7 @@ def _stages(run: Run) -> list[str]:
             if one.rows_in != one.rows_out:
                 changes.append(f"{stage} turned {rows} into {one.rows_out:,}")
             elif cut := one.details.get("rows_cut"):
-                changes.append(f"{stage} cut {cut:,} of {rows}")
+                changes.append(f"{stage} cut {one.about}{cut:,} of {rows}")
     return [cell("; ".join(changes[:MOST_NAMES]) + ".", 300)] if changes else []
 
 
@@ -175,7 +176,8 @@ def _counted_rows(run: Run) -> Iterator[str]:
         }
         if found := [f"{count:,} {what}" for what, count in facts.items() if count]:
             fed = (" fed" + " to rank 0" * (len(run.ranks) > 1)) * (counts.scope == "fed")
-            yield f"Of {scope} {counts.rows:,} different rows{fed}: {'; '.join(found)}."
+            noun = "sequences" if run.settings.get("objective") else "rows"
+            yield f"Of {scope} {counts.rows:,} different {noun}{fed}: {'; '.join(found)}."
         if counts.repeated_batches:
             yield f"{counts.repeated_batches:,} of {counts.batches:,} batches repeat one that came shortly before."
 

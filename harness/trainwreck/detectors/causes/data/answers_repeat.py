@@ -37,7 +37,7 @@ def check(run: RunView) -> Fault | None:
         None if answer.text is None else f"It is {answer.text!r}.",
         _where_it_starts(answer),
     )
-    fix = "If that answer is junk, drop its rows or generate them again. `trainwreck show targets` lists the commonest."
+    fix = "If that answer is junk, drop its rows or generate them again."
     evidence = {
         "repeated": answer.rows,
         "counted": counts.rows,

@@ -13,8 +13,8 @@ before `trainwreck.watch` was called, and maps of a streamed data set, are not s
 **Fix.** Loop over one column, as in `range(len(batch["text"]))`, or `zip` the columns.
 """
 
-from trainwreck.detectors.base import Fault, Location, NotApplicable, RunView, Severity, detector, lines
-from trainwreck.detectors.map_stages import PARTS, cannot_tell, unheard_maps
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, Severity, detector, lines
+from trainwreck.detectors.map_stages import PARTS, cannot_tell, place_of, unheard_maps
 from trainwreck.detectors.wording import counted
 from trainwreck.run.measurements.preparation import BatchedMap, ShrinkingMaps
 from trainwreck.run.records.data import NEXT_DATA_SET, Data
@@ -41,7 +41,13 @@ def check(run: RunView) -> Fault | None:
         f"The map called {found.function}.",
     )
     fix = "In that function, or in a formatting_func that it calls, loop over len(batch[column]) and not len(batch)."
-    return Fault("warning", message, fix, events[0].step, vars(found).copy())
+    stages = (
+        one
+        for one in run.events_of(Data)
+        if (one.rows_in, one.rows_out) == (found.rows_given, found.rows_kept)
+    )
+    location = next(filter(None, map(place_of, stages)), None) if found.function == "<lambda>" else None
+    return Fault("warning", message, fix, events[0].step, vars(found).copy(), location=location)
 
 
 def _truncation(run: RunView) -> Fault | None:
@@ -65,10 +71,11 @@ def _cut_to_nothing(stage: Data) -> Fault | None:
     fix = (
         "See how the text is split into rows, such as by line endings. Split long texts, or raise max_length."
     )
-    location = Location(stage.file, stage.line) if stage.file and stage.line else None
     # Of long documents, the beginning may be all that is wanted.
     severity: Severity = "warning" if rows < FEW_ROWS else "note"
-    return Fault(severity, message, fix, stage.step, {"rows": rows, **stage.details}, location=location)
+    return Fault(
+        severity, message, fix, stage.step, {"rows": rows, **stage.details}, location=place_of(stage)
+    )
 
 
 def _counts_columns(found: BatchedMap) -> bool:

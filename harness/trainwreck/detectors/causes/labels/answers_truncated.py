@@ -1,10 +1,11 @@
 """**What it checks.** Few answers are cut off by the length limit. A row counts as cut if it has the greatest length
-and its labels run to its end with no end-of-sequence token, while shorter rows do end in one. `check` counts the whole
-data set, and `watch` the rows that are fed. Plain text, which has no answers, is not judged. It also reports a chat
-template that leaves out a fifth of the words of each chat's last answer, as some do with the reasoning. That is not
-checked where a `map` was read from the cache, and its rows do not show what became of the answers. A tokenizer's
-`text_target` keeps its end-of-sequence token when it is cut, so there the tokens that were cut off are counted. Half
-of all the targets' tokens is a warning, and less is a note.
+and its labels run to its end with no end-of-sequence token, while shorter rows do end in one. `check` counts the
+whole data set, and `watch` the rows that are fed. Plain text, which has no answers, is not judged, and nor are the
+pairs of DPO or the completions of GRPO. It also reports a chat template that leaves out a fifth of the words of the
+chats' last answers, as some do with the reasoning. That is not checked where a `map` was read from the cache, and its
+rows do not show what became of the answers. A tokenizer's `text_target` keeps its end-of-sequence token when it is
+cut, so there the tokens that were cut off are counted. Half of all the targets' tokens is a warning, and less is a
+note.
 
 **Why it hurts.** The model never sees how those answers end, so it learns to write on where it should stop.
 
@@ -15,9 +16,9 @@ of all the targets' tokens is a warning, and less is a note.
 
 from contextlib import suppress
 
-from trainwreck.detectors.base import Fault, Location, NotApplicable, RunView, detector, gravest, lines
+from trainwreck.detectors.base import Fault, NotApplicable, RunView, detector, gravest, lines
 from trainwreck.detectors.dataset_counts import among, latest_counts, least_share
-from trainwreck.detectors.map_stages import PARTS, cannot_tell, unheard_maps
+from trainwreck.detectors.map_stages import PARTS, cannot_tell, place_of, unheard_maps
 from trainwreck.run.measurements.dataset import DatasetCounts
 from trainwreck.run.records.data import TARGETS, Data
 from trainwreck.run.records.settings import Settings
@@ -84,24 +85,24 @@ def _cut_targets(stage: Data) -> Fault | None:
         return None
     return Fault(
         "warning" if cut >= kept else "note",
-        f"The tokenizer cuts off {rows:,} of the {stage.rows_in:,} targets that were read, "
+        f"The tokenizer cuts off {stage.about}{rows:,} of {stage.rows_in:,} targets, "
         f"and with them {cut / (kept + cut):.0%} of the targets' tokens.",
         "Raise the length limit of the targets, or drop the rows that do not fit.",
         stage.step,
         dict(stage.details),
-        location=Location(stage.file, stage.line) if stage.file and stage.line else None,
+        location=place_of(stage),
         setting="max_length",
     )
 
 
 def _dropped_by_the_template(stage: Data) -> Fault | None:
     words, lost, rows = (stage.details.get(name, 0) for name in ("words", "words_lost", "rows_cut"))
-    is_common = rows >= max(FEWEST_ROWS, MOST_CHATS * (stage.rows_in or 0))
+    is_common = rows >= max(FEWEST_ROWS, WARNING_SHARE * (stage.rows_in or 0))
     if stage.name != "chat-template" or not is_common or lost < WARNING_SHARE * words:
         return None
     message = lines(
         f"The chat template leaves out {lost / words:.0%} of the words of the last answer, "
-        f"in {rows:,} of the {stage.rows_in:,} chats that were read.",
+        f"in {stage.about}{rows:,} of {stage.rows_in:,} chats.",
         "The model is never trained on them.",
     )
     fix = "Compare a row with apply_chat_template(row, tokenize=False), and use a template that keeps the answer."

@@ -1,9 +1,10 @@
 """Counts the text that a tokenizer's truncation, or its chat template, leaves out."""
 
 import functools
+import operator
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from trainwreck.recorder.integrations import stages
@@ -13,43 +14,56 @@ from trainwreck.recorder.process.recorder import Recorder
 from trainwreck.recorder.records.batch.special_tokens import decoded
 from trainwreck.run.records.data import TARGETS, Data
 
-MOST_ROWS, MOST_PAIRS, MOST_CHATS = 2048, 64, 256  # for each line of the user's code, in each process
+# All are read up to so many, for each line of the user's code, in each process.
+FIRST_ROWS, FIRST_PAIRS, FIRST_CHATS = 2048, 64, 512
+_PROMPT_ROLES = {"user", "human", "system", "developer", "tool", "function", "ipython", "observation"}
 _WORD = re.compile(r"\w+")
 
 
 def tokenized(recorder: Recorder, call: Arguments) -> Listening:
     truncates = call.kwargs.get("truncation") and not call.kwargs.get("return_overflowing_tokens")
     has_inputs = len(call.args) > 1 or call.kwargs.get("text") is not None
-    if not truncates or not stages.has_room(recorder, "tokenizer" if has_inputs else TARGETS, MOST_ROWS):
+    if not truncates or not stages.are_counted(recorder):
         return
-    if not getattr(call.args[0], "is_fast", False):  # only a fast one keeps what it cuts off
-        _hear_each_row_of(type(call.args[0]))
+    tokenizer, targets = call.args[0], call.kwargs.get("text_target")
+    if not getattr(tokenizer, "is_fast", False):  # only a fast one keeps what it cuts off
+        _hear_each_row_of(type(tokenizer))
         return
-    rows, targets = getattr((yield), "encodings", None) or [], call.kwargs.get("text_target")
-    if targets is not None:
-        _count_targets(recorder, _encoded_again(call.args[0], targets) if has_inputs else rows)
-        rows = rows if has_inputs else []
-    if rows and rows[0].n_sequences == 1:
-        rows = rows[:MOST_ROWS]
-        cut = [sum(map(_own_tokens, row.overflowing)) for row in rows]
-    elif rows and stages.has_room(recorder, "tokenizer", MOST_PAIRS):
-        rows = rows[:MOST_PAIRS]
-        cut = list(map(_cut_from_a_pair, rows))
-    else:
-        return
-    stages.add(recorder, truncation(sum(map(_own_tokens, rows)), cut))
+    rows = getattr((yield), "encodings", None) or []
+    if targets is not None and has_inputs:
+        # A call keeps only the encodings of its inputs. The backend is still set up as it was for the targets.
+        texts = [one for one in (targets if isinstance(targets, list) else [targets]) if isinstance(one, str)]
+        _count(recorder, TARGETS, texts, lambda text: _kept_and_cut(tokenizer.backend_tokenizer.encode(text)))
+    first_rows = FIRST_PAIRS if rows and rows[0].n_sequences > 1 else FIRST_ROWS
+    _count(recorder, "tokenizer" if has_inputs else TARGETS, rows, _kept_and_cut, first_rows)
 
 
-def _encoded_again(tokenizer: Any, targets: object) -> list[Any]:
-    """A call keeps only the encodings of its inputs. The backend is still set up as it was for the targets."""
-    texts = [targets] if isinstance(targets, str) else targets if isinstance(targets, list) else []
-    return [tokenizer.backend_tokenizer.encode(text) for text in texts[:MOST_ROWS] if isinstance(text, str)]
+def _count(
+    recorder: Recorder,
+    name: str,
+    rows: list[Any],
+    read: Callable[[Any], tuple[int, int]],
+    first_rows: int = FIRST_ROWS,
+) -> None:
+    """`read` gives the tokens or words of a row, and those that it lost."""
+    if chosen := stages.sample(recorder, name, len(rows), first_rows):
+        stages.add(recorder, counted(name, [read(rows[place]) for place in chosen], list(chosen.values())))
 
 
-def _count_targets(recorder: Recorder, rows: list[Any]) -> None:
-    if rows and stages.has_room(recorder, TARGETS, MOST_ROWS):
-        cut = [sum(map(_own_tokens, row.overflowing)) for row in rows[:MOST_ROWS]]
-        stages.add(recorder, truncation(sum(map(_own_tokens, rows[:MOST_ROWS])), cut, TARGETS))
+def counted(name: str, rows: list[tuple[int, int]], weights: list[int] | None = None) -> Data:
+    weights = weights or [1] * len(rows)
+    columns = zip(*((had, lost, bool(lost)) for had, lost in rows), strict=True)
+    names = ("words", "words_lost") if name == "chat-template" else ("tokens_kept", "tokens_cut")
+    sums = (sum(map(operator.mul, column, weights)) for column in columns)
+    return stages.stage_here(
+        name, sum(weights), **dict(zip((*names, "rows_cut"), sums, strict=True)), rows_read=len(rows)
+    )
+
+
+def _kept_and_cut(row: Any) -> tuple[int, int]:
+    return _own_tokens(row), _cut_from_a_pair(row) if row.n_sequences > 1 else sum(
+        map(_own_tokens, row.overflowing)
+    )
 
 
 def _own_tokens(encoding: Any) -> int:
@@ -86,16 +100,11 @@ def prepared(recorder: Recorder, call: Arguments) -> None:
     truncates = limit and call["truncation"] not in (None, False, "do_not_truncate")
     if not truncates or call.kwargs.get("return_overflowing_tokens"):
         return
-    if stages.has_room(recorder, "tokenizer", MOST_ROWS):
+    if stages.are_counted(recorder):
         special = tokenizer.num_special_tokens_to_add(pair is not None) if call["add_special_tokens"] else 0
         given = len(call["ids"]) + len(pair or ())
         kept = min(given, max(limit - special, 0))
-        stages.add(recorder, truncation(kept, [given - kept]))
-
-
-def truncation(kept: int, cut: list[int], name: str = "tokenizer") -> Data:
-    counts = {"tokens_kept": kept, "tokens_cut": sum(cut), "rows_cut": sum(map(bool, cut))}
-    return stages.stage_here(name, len(cut), **counts)
+        _count(recorder, "tokenizer", [(kept, given - kept)], lambda row: row)
 
 
 def rendered(recorder: Recorder, call: Arguments) -> Listening:
@@ -103,27 +112,23 @@ def rendered(recorder: Recorder, call: Arguments) -> Listening:
     if given.get("truncation") or given.get("add_generation_prompt") or not isinstance(chats, list):
         return
     is_batched = chats and isinstance(chats[0], list)
-    answers = list(map(last_answer, chats[:MOST_CHATS] if is_batched else [chats]))
-    if not any(answers) or not stages.has_room(recorder, "chat-template", MOST_CHATS):
+    answers = list(map(last_answer, chats if is_batched else [chats]))
+    if not any(answers) or not stages.are_counted(recorder):
         return
     result = yield
     made = result["input_ids"] if isinstance(result, Mapping) else result
     made = made.tolist() if hasattr(made, "tolist") else made
     texts = made if made and not isinstance(made, str) and not isinstance(made[0], int) else [made]
-    tokenizer, words, lost = call.args[0], [], []
-    for answer, text in zip(answers, texts, strict=False):
-        if answer and not isinstance(text, str):  # through the tokenizer and back, so that both lose the same
-            answer = decoded(tokenizer, tokenizer.convert_tokens_to_ids(tokenizer.tokenize(answer)))
-            text = decoded(tokenizer, text)
-        if own := Counter(words_of(answer)):
-            words.append(own.total())
-            lost.append((own - Counter(words_of(text))).total())
-    stages.add(recorder, templating(sum(words), lost))
+    rows = [(answer, text) for answer, text in zip(answers, texts, strict=False) if answer]
+    _count(recorder, "chat-template", rows, lambda row: _words_and_lost(call.args[0], *row), FIRST_CHATS)
 
 
-def templating(words: int, lost: list[int]) -> Data:
-    counts = {"words": words, "words_lost": sum(lost), "rows_cut": sum(map(bool, lost))}
-    return stages.stage_here("chat-template", len(lost), **counts)
+def _words_and_lost(tokenizer: Any, answer: str, text: str | list[int]) -> tuple[int, int]:
+    if not isinstance(text, str):  # through the tokenizer and back, so that both lose the same
+        answer = decoded(tokenizer, tokenizer.convert_tokens_to_ids(tokenizer.tokenize(answer)))
+        text = decoded(tokenizer, text)
+    own = Counter(words_of(answer))
+    return own.total(), (own - Counter(words_of(text))).total()
 
 
 def words_of(text: str) -> list[str]:
@@ -133,5 +138,6 @@ def words_of(text: str) -> list[str]:
 def last_answer(chat: Any) -> str:
     """Templates drop the reasoning of earlier turns by design."""
     last = chat[-1] if isinstance(chat, list) and chat else None
-    content = last.get("content") if isinstance(last, Mapping) and last.get("role") == "assistant" else None
+    is_answer = isinstance(last, Mapping) and str(last.get("role", "user")).lower() not in _PROMPT_ROLES
+    content = last.get("content") if last and is_answer else None
     return content if isinstance(content, str) else ""

@@ -128,8 +128,8 @@ def _templated(recorder: Recorder, rows: list[_MappedRow], tokenizer: Any) -> li
         if not lost or lost == _lost(last_answer(chat), _rendered(tokenizer, chat, row.given)):
             explained[row] = lost.total()
     if chats:
-        words = sum(len(words_of(last_answer(chat))) for chat in chats.values())
-        recorder.runs.note_a_stage(dropped_text.templating(words, [explained.get(row, 0) for row in chats]))
+        words = [(len(words_of(last_answer(chat))), explained.get(row, 0)) for row, chat in chats.items()]
+        recorder.runs.note_a_stage(dropped_text.counted("chat-template", words))
     return list(explained)
 
 
@@ -158,8 +158,8 @@ def _truncated(recorder: Recorder, fed: dict[_MappedRow, str], tokenizer: Any) -
         if spelled and source and (source == spelled or kept[row] >= AT_THE_LIMIT * max(kept.values())):
             cut[row] = kept[row] * (len(source) - len(spelled)) // len(spelled)
     if any(cut.values()):
-        counts = [cut.get(row, 0) for row in fed]
-        recorder.runs.note_a_stage(dropped_text.truncation(sum(kept.values()), counts))
+        counts = [(kept[row], cut.get(row, 0)) for row in fed]
+        recorder.runs.note_a_stage(dropped_text.counted("tokenizer", counts))
     return list(cut)
 
 
