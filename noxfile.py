@@ -50,6 +50,8 @@ def install(session: nox.Session, *groups: str) -> str:
         return PYTHON
     session.log("Installing; the first time takes a few minutes")
     session.run(PYTHON, "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", ".[cases]", *tools)
+    # pip does this for an install that is not editable. Without it, PYTHONDONTWRITEBYTECODE slows every process.
+    session.run(PYTHON, "-m", "compileall", "-q", "harness")
     for earlier in ENVIRONMENT.glob("installed-*"):
         earlier.unlink()
     stamp.write_text("\n".join(sorted(installed.union(tools))))

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from unittest import mock
@@ -57,6 +58,11 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_sessionstart(session):
     if session.config.getoption("require_gpu") and not gpus():
         pytest.exit("torch finds no GPU", returncode=pytest.ExitCode.TESTS_FAILED)
+
+
+def pytest_collection_finish():
+    # Every later collection, and each search for a live tokenizer, would go through the libraries' objects.
+    gc.freeze()
 
 
 def lacking_hardware(item):
