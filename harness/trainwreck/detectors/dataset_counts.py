@@ -33,4 +33,5 @@ def least_share(count: int, counts: DatasetCounts) -> float:
 
 def among(count: int, counts: DatasetCounts) -> str:
     the = "" if counts.scope == "fed" else "the "  # other ranks, and later steps, have had more
-    return f"{count:,} of {the}{counts.rows:,} rows {_SCOPES[counts.scope]} ({count / counts.rows:.0%})"
+    scope = "in a random sample of those that were trained on" if counts.one_in > 1 else _SCOPES[counts.scope]
+    return f"{count:,} of {the}{counts.rows:,} rows {scope} ({count / counts.rows:.0%})"

@@ -58,7 +58,7 @@ def rows_left_out(trial: Trial) -> str | None:
         )
     return (
         "The training set is a stream, or cannot be read apart from the run, "
-        f"so only a sample was checked: the {counted(counts[-1].rows, 'sequence')} that were fed."
+        f"so only a sample was checked: {counted(counts[-1].rows, 'sequence')} that were fed."
     )
 
 

@@ -69,6 +69,19 @@ def test_watch_counts_what_is_fed_once_however_many_epochs_there_are(tmp_path):
     assert "rate limit" not in found.message
 
 
+@pytest.mark.parametrize("errors", [range(400, 640), range(240), range(0)], ids=["late", "early", "none"])
+def test_watch_samples_a_long_stream_from_its_start_to_its_end(errors, tmp_path, monkeypatch):
+    monkeypatch.setattr(observer, "MOST_FED", 200)
+    data = rows([ERROR if row in errors else text for row, text in enumerate(tiny.texts(640))])
+    run = trained(data.to_iterable_dataset(), 80, tmp_path, probes=None)
+    counts = run.events_of(DatasetCounts)[-1]
+    assert (counts.one_in, counts.batches) == (4, 80) and 100 < counts.rows <= 200
+    assert ("answers-repeat" in alarms(run)) == bool(errors)
+    if errors:
+        assert counts.commonest.rows / counts.rows == pytest.approx(len(errors) / 640, abs=0.1)
+        assert "random sample" in alarms(run)["answers-repeat"].message
+
+
 def test_cut_answers_are_counted_and_a_large_data_set_is_sampled(tmp_path, monkeypatch):
     answers = tiny.texts(200)
     whole = [len(ids) for ids in rows(answers)["input_ids"]]
@@ -215,7 +228,7 @@ def test_check_says_where_it_counted_only_the_rows_that_were_fed(tmp_path):
     for name, given in (("whole", data), ("stream", data.to_iterable_dataset())):
         run = trained(given, 3, tmp_path / name, **AS_CHECK)
         said = rows_left_out(Trial([LabelledRun("", run)], 0, False, None, "overlay"))
-        assert "the 24 sequences that were fed" in said if name == "stream" else said is None
+        assert "checked: 24 sequences that were fed" in said if name == "stream" else said is None
 
 
 def test_a_chat_that_is_cut_just_after_an_earlier_answer_ended_counts_as_cut(tmp_path):

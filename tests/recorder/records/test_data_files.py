@@ -121,7 +121,7 @@ def test_a_pipe_is_left_to_the_script():
         lambda: Dataset.from_list(list(map(json.loads, Path("data/pipe.jsonl").read_text().splitlines())))
     )
     assert "data.files" not in settings_of(run)
-    assert "The first is row" in alarms(run)["answers-repeat"].message
+    assert "The first of them is row" in alarms(run)["answers-repeat"].message
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -167,7 +167,8 @@ def _stages(run: Run) -> list[str]:
 
 def _counted_rows(run: Run) -> Iterator[str]:
     for counts in run.events_of(DatasetCounts)[-1:]:
-        scope = {"all": "all", "sampled": "a sample of", "fed": "the"}[counts.scope]
+        is_sample = counts.scope == "sampled" or counts.one_in > 1
+        scope = "a sample of" if is_sample else "all" if counts.scope == "all" else "the"
         facts = {
             "have no label": counts.without_labels,
             "more are duplicates": counts.duplicates,

@@ -27,6 +27,7 @@ class DatasetCounts(Event, kind="data", stored_in=Data):
     # The whole data set, as much as time allowed, or what was trained on.
     scope: Literal["all", "sampled", "fed"]
     rows: int
+    one_in: int = 1  # of the different rows that were fed, a random one in this many was counted
     duplicates: int  # further rows that repeat one of those, token for token. Not counted in what was fed
     without_labels: int
     with_prompt: int  # rows with some tokens that are no labels, or with a chat's turns

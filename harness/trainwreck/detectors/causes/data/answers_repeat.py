@@ -53,5 +53,5 @@ def _where_it_starts(answer: RepeatedAnswer) -> str | None:
     if answer.file and answer.line:
         return f"Its words first appear on line {answer.line:,} of {answer.file}."
     if answer.first_row is not None:
-        return f"The first is row {answer.first_row:,} of the trainer's data set."
+        return f"The first of them is row {answer.first_row:,} of the trainer's data set."
     return None

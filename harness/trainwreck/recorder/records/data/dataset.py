@@ -3,6 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
+from hashlib import blake2b
 from statistics import median_low
 from typing import Any, Literal, NamedTuple
 
@@ -22,7 +23,7 @@ from trainwreck.run.measurements.dataset import DatasetCounts, RepeatedAnswer
 from trainwreck.run.tokens import IGNORED, Grid
 
 MOST_ROWS, MOST_SECONDS = 500_000, 60  # of the whole data set
-MOST_FED = 8192  # rows, after which a watched run pays nothing more
+MOST_FED = 8192  # different rows, past which a sample of them is counted
 ROWS_AT_A_TIME, TOKENS_AT_A_TIME = 64, 2**17
 RECENT_BATCHES = 16
 FIRST_COUNT = 8  # steps
@@ -33,7 +34,8 @@ WORTH_A_SEARCH = 4  # rows with one answer
 
 class _Row(NamedTuple):
     length: int
-    has_labels: bool = False
+    number: int | None = None
+    answer: int | None = None  # its hash, in a row with labels
     has_prompt: bool = False
     has_ended: bool = False  # in a special token
     is_open: bool = False  # it has not, and its labels run to its end
@@ -46,11 +48,10 @@ class Census:
         self.scope: Literal["all", "sampled", "fed"] = "fed"
         self._is_special = np.zeros(max(special, default=0) + 2, bool)  # the last stands for every higher id
         self._is_special[list(special)] = True
-        self._seen: set[int] = set()
-        self._rows: Counter[_Row] = Counter()
+        self._rows: dict[int, _Row] = {}  # by their hashes
+        self._one_in = 1  # a row is counted if this divides its hash
         self._duplicates = 0
         self._answers: Counter[int] = Counter()
-        self._first_rows: dict[int, int] = {}
         self._commonest: Grid | None = None
         self._most = 1
 
@@ -62,12 +63,22 @@ class Census:
         for (sequence, start, end), row in zip(bounds, numbers, strict=True):
             ids, labels = batch.ids[sequence, start:end], batch.labels[sequence]
             labels = labels[labels != IGNORED] if batch.has_target else labels[start:end]
-            mark = hash((ids.tobytes(), labels.tobytes())) if ids.size or row is None else hash((row,))
-            if mark in self._seen:
+            content = ids.tobytes() + labels.tobytes() if ids.size or row is None else b"%d" % row
+            # Python's own hash would give two equal runs different samples.
+            mark = int.from_bytes(blake2b(content, digest_size=8).digest(), "little")
+            if mark in self._rows:
                 self._duplicates += 1
-            else:
-                self._seen.add(mark)
-                self._rows[self._read(labels, batch.has_target, row)] += 1
+            elif mark % self._one_in == 0:
+                self._rows[mark] = self._read(labels, batch.has_target, row)
+
+    def thin_out(self, most: int) -> None:
+        """Early and late rows stay equally likely to be counted, however long the run is."""
+        while len(self._rows) > most:
+            self._one_in *= 2
+            self._rows = {mark: row for mark, row in self._rows.items() if mark % self._one_in == 0}
+            self._answers = Counter(row.answer for row in self._rows.values() if row.answer is not None)
+            left = 0 if self._commonest is None else self._answers[hash(self._commonest.tobytes())]
+            self._most, self._commonest = (left, self._commonest) if left > 1 else (1, None)
 
     def _read(self, labels: Grid, has_source: bool, row: int | None) -> _Row:
         length, target = len(labels), labels[labels != IGNORED]
@@ -78,27 +89,26 @@ class Census:
         answer = target[turns[-1] + 1 :] if turns and turns[-1] else target
         key = hash(answer.tobytes())
         self._answers[key] += 1
-        if row is not None:
-            self._first_rows[key] = min(row, self._first_rows.get(key, row))
         if self._answers[key] > self._most:
             self._most, self._commonest = self._answers[key], answer
         ending = labels[: np.flatnonzero(labels != IGNORED)[-1] + 1][-ENDING_TOKENS:]  # not an earlier turn's
         has_ended = bool(self._is_special.take(ending[ending != IGNORED], mode="clip").any())
         has_prompt = has_source or len(answer) < length - 1
-        return _Row(length, True, has_prompt, has_ended, not has_ended and bool(labels[-1] != IGNORED))
+        return _Row(length, row, key, has_prompt, has_ended, not has_ended and bool(labels[-1] != IGNORED))
 
     def counts(self, tokenizer: Any, files: DataFiles, batches: int, repeated_batches: int) -> DatasetCounts:
-        rows = list(self._rows.elements())
-        longest = max(row.length for row in self._rows)
-        shorter = [row for row in rows if row.has_labels and row.length < longest]
+        rows = self._rows.values()
+        longest = max(row.length for row in rows)
+        shorter = [row for row in rows if row.answer is not None and row.length < longest]
         commonest = None
         if (answer := self._commonest) is not None:
             commonest = self._repeated(answer, tokenizer, files)
         return DatasetCounts(
             scope=self.scope,
             rows=len(rows),
+            one_in=self._one_in,
             duplicates=0 if self.scope == "fed" else self._duplicates,
-            without_labels=sum(not row.has_labels for row in rows),
+            without_labels=sum(row.answer is None for row in rows),
             with_prompt=sum(row.has_prompt for row in rows),
             median_length=median_low(row.length for row in rows),
             longest=longest,
@@ -112,14 +122,15 @@ class Census:
         )
 
     def _repeated(self, answer: Grid, tokenizer: Any, files: DataFiles) -> RepeatedAnswer:
-        quoted, place = answer[:QUOTED_TOKENS], None
+        quoted, place, key = answer[:QUOTED_TOKENS], None, hash(answer.tobytes())
+        numbers = [row.number for row in self._rows.values() if row.answer == key and row.number is not None]
         if tokenizer is not None and self._most >= WORTH_A_SEARCH:
             words = quoted[~self._is_special.take(quoted, mode="clip")]
             place = files.first_of_several_lines(decoded(tokenizer, words.tolist()))
         return RepeatedAnswer(
             rows=self._most,
             tokens=len(answer),
-            first_row=self._first_rows.get(hash(answer.tobytes())),
+            first_row=min(numbers, default=None),
             text=None if tokenizer is None else decoded(tokenizer, quoted.tolist()),
             file=place[0] if place else None,
             line=place[1] if place else None,
@@ -135,7 +146,7 @@ class DatasetObserver(Observer):
         super().__init__(run)
         self._census: Census | None = None
         self._recent: deque[Hashable] = deque(maxlen=RECENT_BATCHES)
-        self._batches = self._repeated = self._fed = self._written = 0
+        self._batches = self._repeated = self._written = 0
 
     def after_read(self, step_state: StepState, micro: MicroBatch) -> None:
         run = self.run
@@ -155,16 +166,14 @@ class DatasetObserver(Observer):
         self._batches += 1
         self._repeated += mark in self._recent
         self._recent.append(mark)
-        self._fed += len(call.batch.bounds())
         if self._census.scope == "fed":
             self._census.add(call.batch, call.draw.rows if call.draw else None)
+            self._census.thin_out(MOST_FED)
         return None
 
     def after_update(self, step_state: StepState) -> None:
         step, is_whole = self.run.nth_step, self._census and self._census.scope != "fed"
-        if self._fed >= MOST_FED:
-            self.sleep_until()
-        if self._fed >= MOST_FED or (step.bit_count() == 1 and (step >= FIRST_COUNT or is_whole)):
+        if step.bit_count() == 1 and (step >= FIRST_COUNT or is_whole):
             self._write(self.run.next_step)
 
     def end(self) -> None:
