@@ -216,6 +216,8 @@ def test_a_nan_in_a_log_is_never_taken_for_a_number_or_a_gap(seed, tmp_path):
     ]
     early, late = trainwreck.load(log).sql("SELECT avg(loss) AS mean FROM steps GROUP BY step > 10")
     assert early["mean"] == pytest.approx(sum(losses[:10]) / 10) and math.isnan(late["mean"])
+    rounded = ask(log, "SELECT round(abs(avg(loss)), 2) AS mean FROM steps GROUP BY step > 10")
+    assert rounded == [{"mean": round(early["mean"], 2)}, {"mean": "NaN"}]
     assert f"not finite from step {at + 1}" in run_command("show", log).out
 
 

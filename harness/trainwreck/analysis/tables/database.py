@@ -15,7 +15,7 @@ from typing import Any
 
 from trainwreck.analysis.diagnosis import Diagnosis, numbered
 from trainwreck.analysis.tables.schema import TABLES, Source
-from trainwreck.analysis.tables.values import NAN, Row, add_up_nan_rightly
+from trainwreck.analysis.tables.values import NAN, Row, propagate_nan
 from trainwreck.errors import InputError
 from trainwreck.run.model import LabelledRun
 
@@ -94,7 +94,7 @@ class Database:
                     connection.executemany(f"INSERT INTO {name} (run, {listed}) VALUES {values}", blocks)
         self._filled[name] = wanted
         if connection.execute(f"SELECT 1 FROM {name} WHERE ? IN ({listed})", [NAN]).fetchone():
-            add_up_nan_rightly(connection)  # only now, as it is slower
+            propagate_nan(connection)  # only now, as it is slower
 
     @contextmanager
     def _reading(self, read: defaultdict[str, set[str]]) -> Iterator[None]:

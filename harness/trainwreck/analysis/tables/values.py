@@ -36,10 +36,19 @@ def column(values: NDArray[Any], known: NDArray[np.bool_] | None = None) -> NDAr
     return cells
 
 
-def add_up_nan_rightly(connection: sqlite3.Connection) -> None:
-    """SQLite's own sums take text for 0, so the mean of a run that went NaN would look fine."""
+def propagate_nan(connection: sqlite3.Connection) -> None:
+    """SQLite's own functions take text for 0, so the mean of a run that went NaN would look fine."""
     for name in ("avg", "sum", "total"):
         connection.create_window_function(name, 1, partial(_Sum, name))
+    plain = sqlite3.connect(":memory:")  # where the functions are still SQLite's own
+    for name in ("round", "abs", "exp", "ln", "log", "sqrt"):
+        connection.create_function(name, -1, partial(_unless_nan, plain, name), deterministic=True)
+
+
+def _unless_nan(plain: sqlite3.Connection, name: str, *values: Any) -> Any:
+    if NAN in values:
+        return NAN
+    return plain.execute(f"SELECT {name}({', '.join('?' * len(values))})", values).fetchone()[0]
 
 
 class _Sum:
