@@ -99,11 +99,13 @@ def test_what_nohup_ignores_stays_ignored_and_a_fatal_signal_is_our_status(start
 
 
 def test_a_terminal_gives_input_ctrl_c_and_ctrl_z(tmp_path):
+    # Python puts off the handler of a signal that comes just before a blocking read, so the script polls.
     (tmp_path / "ask.py").write_text(
-        "import signal\n"
+        "import select, signal\n"
         "got = []\n"
         "signal.signal(signal.SIGINT, lambda *_: got.append(print('interrupted')))\n"
         "print('first', input('ready?').upper())\n"
+        "while not select.select([0], [], [], 0.05)[0]: pass\n"
         "print('second', input().upper(), len(got))\n"
     )
     ours, theirs = pty.openpty()
