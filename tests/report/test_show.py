@@ -221,6 +221,41 @@ def test_a_nan_in_a_log_is_never_taken_for_a_number_or_a_gap(seed, tmp_path):
     assert f"not finite from step {at + 1}" in run_command("show", log).out
 
 
+@pytest.fixture
+def logs_with_and_without_nan(tmp_path):
+    for name, last in (("nan", math.nan), ("finite", 9.0)):
+        history = [{"step": step, "loss": loss} for step, loss in enumerate([3.5, 2.25, 1.0, last], 1)]
+        (tmp_path / f"{name}.json").write_text(json.dumps({"log_history": history}))
+    return tmp_path / "nan.json", tmp_path / "finite.json"
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "loss - lag(loss) OVER (ORDER BY step)",
+        "-loss * 2 + step / 3 - step % 2",
+        "1 / (loss - 1)",
+        "CAST(loss * 10 AS INT)",
+        "pow(2, log(loss)) + log(2, loss) + log10(loss)",
+        "'{\"a\": 2}' ->> 'a' * loss",
+        "step || 0 * loss",
+        "avg(loss / 2) OVER (ORDER BY step ROWS 1 PRECEDING)",
+        "iif(step > 1, round(loss / 3, 2), printf('%d%%', step + 1))",
+        "(SELECT max(other.loss) - 1 FROM steps AS other WHERE other.step <= steps.step)",
+    ],
+)
+def test_arithmetic_keeps_a_nan_and_is_otherwise_sqlites_own(formula, logs_with_and_without_nan):
+    query = f"SELECT {formula} FROM steps ORDER BY step LIMIT -1"
+    with_nan, finite = (ask(log, query) for log in logs_with_and_without_nan)
+    assert with_nan == [*finite[:-1], {formula: "NaN"}]
+
+
+def test_bound_values_keep_their_places_beside_a_nan(logs_with_and_without_nan):
+    query = "SELECT (loss - ?) / ? AS scaled FROM steps WHERE step + ? > 2 ORDER BY step LIMIT ?, ?"
+    for log in logs_with_and_without_nan:
+        assert trainwreck.load(log).sql(query, [1, 5, 1, 0, 2]) == [{"scaled": 0.25}, {"scaled": 0}]
+
+
 @pytest.mark.parametrize("view", ["", *VIEWS])
 def test_every_view_opens_the_recordings_of_earlier_releases(view, tmp_path, monkeypatch):
     assert run_command("show", FORMATS / "recording-1", *view.split()).status == 0

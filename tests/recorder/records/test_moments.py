@@ -116,3 +116,10 @@ def test_a_load_in_every_step_is_recorded_ever_more_rarely(tmp_path):
             target.load_state_dict(model.state_dict())
     rows = trainwreck.load(tmp_path).sql("SELECT DISTINCT step FROM tensors WHERE phase = 'load'")
     assert [row["step"] for row in rows] == [*range(1, 17), 32]
+
+
+def test_weights_that_stand_still_have_one_rms_from_the_start_on(tmp_path):
+    record(lambda: tiny.trainer(max_steps=2, learning_rate=0.0).train(), tmp_path)
+    query = "SELECT count(DISTINCT phase) AS phases, max(rms) - min(rms) AS gap FROM tensors GROUP BY name"
+    rows = [row for row in trainwreck.load(tmp_path).sql(query) if row["phases"] > 1]
+    assert rows and all(row["gap"] < 1e-9 for row in rows)

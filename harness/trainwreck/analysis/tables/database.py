@@ -15,7 +15,7 @@ from typing import Any
 
 from trainwreck.analysis.diagnosis import Diagnosis, numbered
 from trainwreck.analysis.tables.schema import TABLES, Source
-from trainwreck.analysis.tables.values import NAN, Row, propagate_nan
+from trainwreck.analysis.tables.values import NAN, Row
 from trainwreck.errors import InputError
 from trainwreck.run.model import LabelledRun
 
@@ -41,6 +41,7 @@ class Database:
     def __init__(self, runs: Sequence[LabelledRun], diagnose: Callable[[], Diagnosis]) -> None:
         self.runs, self.diagnosis = numbered(runs), functools.cache(diagnose)
         self._filled: dict[str, set[str]] = {}  # the columns that each table holds
+        self._rewrite: Callable[[str], str] = str
         # Without cached statements, since the authorizer hears of a statement only as it is compiled.
         self._connection = connection = sqlite3.connect(":memory:", cached_statements=0, isolation_level=None)
         connection.execute("PRAGMA temp_store = MEMORY")
@@ -64,13 +65,16 @@ class Database:
             self._fill(name, read[name] & set(TABLES[name].columns))
         with self._reading(read):
             cursor = self._connection.execute(sql, values)
+            columns = _distinct([about[0] for about in cursor.description])  # as the user wrote them
+            if (rewritten := self._rewrite(sql)) != sql:
+                cursor.execute(rewritten, values)
             rows = []
             for row in islice(cursor, limit):
                 rows.append(row)
                 most_bytes -= sum(len(value) for value in row if isinstance(value, str | bytes))
                 if most_bytes < 0:
                     break
-            columns, is_cut = _distinct([about[0] for about in cursor.description]), bool(cursor.fetchone())
+            is_cut = bool(cursor.fetchone())
             cursor.close()
         return Answer(columns, rows, is_cut)
 
@@ -94,7 +98,11 @@ class Database:
                     connection.executemany(f"INSERT INTO {name} (run, {listed}) VALUES {values}", blocks)
         self._filled[name] = wanted
         if connection.execute(f"SELECT 1 FROM {name} WHERE ? IN ({listed})", [NAN]).fetchone():
-            propagate_nan(connection)  # only now, as it is slower
+            # Only now, as it is slower.
+            from trainwreck.analysis.tables.nan_arithmetic import propagate_nan, with_operators_as_calls
+
+            propagate_nan(connection)
+            self._rewrite = with_operators_as_calls
 
     @contextmanager
     def _reading(self, read: defaultdict[str, set[str]]) -> Iterator[None]:

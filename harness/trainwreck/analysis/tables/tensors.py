@@ -19,8 +19,16 @@ def tensor_rows(run: Run) -> Iterator[Fields]:
     for saved in run.saved.tensors if run.saved else ():
         yield _described(saved) | {"phase": "save"}
     start = {name: one for event in run.events_of(StartingWeights) for name, one in event.tensors.items()}
+    # More values than `StartingWeights` has, and the same as in later rows.
+    begun = {
+        one.name: one.values
+        for state in run.events_of(State)
+        if state.moment == "start"
+        for one in state.tensors
+    }
     for name, one in start.items():
-        yield _described(one) | {"phase": "start", "step": 0, "name": name, "rms": _rms(one.values)}
+        values = one.values if begun.get(name) in (None, HIDDEN) else floats(begun[name])[:SAMPLED_VALUES]
+        yield _described(one) | {"phase": "start", "step": 0, "name": name, "rms": _rms(values)}
     first: dict[str, Any] = {}
     for event in run.events_of(TensorPrints):
         if event.before == HIDDEN:
