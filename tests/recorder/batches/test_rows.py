@@ -163,6 +163,23 @@ def test_a_collator_that_sorts_texts_before_it_tokenizes_them_gives_no_wrong_row
     assert all(sample.row == (None if sorts else TEXTS.index(sample.text)) for sample in samples)
 
 
+@pytest.mark.parametrize("sorted_by", [None, "sampler", "collator"])
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_texts_with_no_class_get_no_wrong_row_from_a_collator_that_sorts(sorted_by, side, tmp_path):
+    def collate(texts):
+        texts = sorted(texts, key=len, reverse=True) if sorted_by == "collator" else texts
+        inputs = tiny.tokenizer()(texts, padding=True, padding_side=side, return_tensors="pt")
+        return {**inputs, "labels": inputs.input_ids.masked_fill(inputs.attention_mask == 0, -100)}
+
+    batches = [range(start, start + 8) for start in range(0, 64, 8)]
+    if sorted_by == "sampler":
+        batches = [sorted(rows, key=lambda row: len(TEXTS[row])) for rows in batches]
+    loader = torch.utils.data.DataLoader(TEXTS, batch_sampler=list(map(list, batches)), collate_fn=collate)
+    samples = samples_of(record(lambda: tiny.loop(batches=loader), tmp_path))
+    assert len(samples) == 64
+    assert all(one.row == (None if sorted_by == "collator" else TEXTS.index(one.text)) for one in samples)
+
+
 @pytest.mark.parametrize("accumulation", [1, 2])
 @pytest.mark.parametrize("method", ["compute_loss", "training_step"])
 def test_a_second_call_on_one_batch_keeps_its_rows(method, accumulation, tmp_path):

@@ -1,6 +1,6 @@
 """What rows bring to a collator, to tell later whether it kept their labels and their order."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,8 @@ from trainwreck.run.records.batch import GivenLabels
 from trainwreck.run.tokens import IGNORED, Grid
 
 MOST_ROWS = 256
+FEWEST_LENGTHS, SPREAD = 6, 1.5  # in a batch that can show a sort
+SORTED, UNRELATED = 0.9, 0.8  # correlations
 
 
 def given_labels(rows: object) -> GivenLabels | None:
@@ -51,9 +53,18 @@ def _tokens_of(row: Any) -> Grid | None:
     return ids if ids.ndim == 1 and ids.size and ids.dtype.kind in "iu" else None
 
 
+def _fields(row: Any) -> Iterable[Any]:
+    return row.values() if isinstance(row, Mapping) else row if type(row) in (tuple, list) else (row,)
+
+
 def _class_of(row: Any) -> int | None:
-    values = row.values() if isinstance(row, Mapping) else row if type(row) in (tuple, list) else ()
-    return next((int(one) for one in values if isinstance(one, int | np.integer)), None)
+    return next((int(one) for one in _fields(row) if isinstance(one, int | np.integer)), None)
+
+
+def _characters_of(row: Any) -> list[int] | None:
+    """Of each text in it, and of all."""
+    sizes = [len(one) for one in _fields(row) if isinstance(one, str)]
+    return [*sizes, sum(sizes)] if sizes else None
 
 
 def _of_each(rows: list[Any], read: Callable[[Any], Any]) -> list[Any]:
@@ -66,12 +77,15 @@ class GivenRows:
     labels: GivenLabels | None
     tokens: list[Grid]  # of every row, or of none
     classes: list[int]  # likewise
+    characters: list[list[int]]
 
     @classmethod
     def of(cls, rows: Any) -> "GivenRows | None":
         with suppress(Exception):  # rows can hold anything, and are the collator's to refuse
             read = rows if isinstance(rows, list) and 1 < len(rows) <= MOST_ROWS else []
-            return cls(given_labels(rows), _of_each(read, _tokens_of), _of_each(read, _class_of))
+            return cls(
+                given_labels(rows), *(_of_each(read, one) for one in (_tokens_of, _class_of, _characters_of))
+            )
         return None
 
     def is_reordered_in(self, vectors: list[torch.Tensor]) -> bool:
@@ -83,6 +97,20 @@ class GivenRows:
         fitting = [one.tolist() for one in vectors if one.is_cpu and len(one) == len(given)]
         found = [[one - min(vector) for one in vector] for vector in fitting]
         return given not in found and sorted(given) in map(sorted, found)
+
+    def is_sorted_in(self, sequences: Grid) -> bool:
+        """For texts that the collator tokenizes itself: the sequences are as long as they are, but in order."""
+        if len(self.characters) != len(sequences) or len(set(map(len, self.characters))) != 1:
+            return False
+        lengths = (sequences[:, 1:] != sequences[:, :-1]).sum(axis=1)  # padding repeats one token
+        if len(set(lengths)) < FEWEST_LENGTHS or lengths.max() < SPREAD * lengths.min():
+            return False
+        given = [one for one in np.array(self.characters).T if len(set(one)) > 1]
+        in_order = [np.sort(one)[::direction] for one in given for direction in (1, -1)]
+        as_given, as_sorted = (
+            max((np.corrcoef(one, lengths)[0, 1] for one in sizes), default=0) for sizes in (given, in_order)
+        )
+        return bool(as_given < UNRELATED and as_sorted > SORTED)
 
     def order_in(self, sequences: Grid) -> list[int] | None:
         """The row that each sequence is. None where the collator changed their tokens, or their number."""

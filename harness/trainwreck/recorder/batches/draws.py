@@ -117,8 +117,10 @@ class Draws:
         self._read[key] += 1
         given = reader.latest if isinstance(reader, ReadingCollator) else _stored_rows(draw)
         draw.given_labels, ids = given.labels if given else None, draw.fed.ids if draw.fed else None
-        order = given.order_in(ids.value) if given and ids and ids.arrived else None
-        is_reordered = order != sorted(order) if order else given and given.is_reordered_in(vectors)
+        order, is_reordered = None, given is not None and given.is_reordered_in(vectors)
+        if given and ids and ids.arrived:
+            order = given.order_in(ids.value)
+            is_reordered = order != sorted(order) if order else is_reordered or given.is_sorted_in(ids.value)
         if is_reordered:
             self._sorted.add(key)
         if key in self._sorted and (indices := draw.indices):
