@@ -70,7 +70,7 @@ def _step(run: Run, step: int, allowance: int, findings: Sequence[Finding]) -> d
     return {
         "step": step,
         "facts": step_facts(inspection),
-        "costlyAbove": round(inspection.costly_above, 2),
+        "costlyAbove": inspection.costly_above,
         "samples": samples,
         "leftOut": len(inspection.samples) - len(samples),
     }
