@@ -236,6 +236,7 @@ def logs_with_and_without_nan(tmp_path):
         "-loss * 2 + step / 3 - step % 2",
         "1 / (loss - 1)",
         "CAST(loss * 10 AS INT)",
+        "CAST(step AS NUMERIC) / 2 + CAST(step AS REAL) / 4 + CAST(loss AS NUMERIC)",
         "pow(2, log(loss)) + log(2, loss) + log10(loss)",
         "'{\"a\": 2}' ->> 'a' * loss",
         "step || 0 * loss",

@@ -34,6 +34,11 @@ _OPERATORS: dict[type, str] = {
     exp.Mod: "? % ?",
     exp.Neg: "-?",
 }
+_CASTS = {
+    "CAST(? AS INTEGER)": exp.DataType.INTEGER_TYPES,
+    "CAST(? AS REAL)": exp.DataType.FLOAT_TYPES,
+    "CAST(? AS NUMERIC)": exp.DataType.NUMERIC_TYPES,
+}
 
 
 def propagate_nan(connection: sqlite3.Connection) -> None:
@@ -49,8 +54,7 @@ def propagate_nan(connection: sqlite3.Connection) -> None:
     def call(name: str, *values: Any) -> Any:
         return unless_nan(f"{name}({', '.join('?' * len(values))})", *values)
 
-    formulas = [*_OPERATORS.values(), "CAST(? AS INTEGER)", "CAST(? AS REAL)"]
-    for formula in formulas:
+    for formula in (*_OPERATORS.values(), *_CASTS):
         connection.create_function(formula, -1, partial(unless_nan, formula), deterministic=True)
     for name in _FUNCTIONS:
         connection.create_function(name, -1, partial(call, name), deterministic=True)
@@ -81,8 +85,8 @@ def _with_numbered_values(sql: str) -> str:
 
 
 def _formula(node: exp.Expr) -> str | None:
-    if isinstance(node, exp.Cast) and node.is_type(*exp.DataType.NUMERIC_TYPES):
-        return "CAST(? AS INTEGER)" if node.is_type(*exp.DataType.INTEGER_TYPES) else "CAST(? AS REAL)"
+    if isinstance(node, exp.Cast):
+        return next((formula for formula, types in _CASTS.items() if node.is_type(*types)), None)
     return _OPERATORS.get(type(node))
 
 
