@@ -36,15 +36,6 @@ def test_too_few_records_are_undecided(count):
     )
 
 
-@pytest.mark.parametrize("every", [1, 5])
-@pytest.mark.parametrize("schedule", [np.geomspace, np.linspace])
-def test_a_range_test_may_end_in_a_rising_loss_and_a_warm_up_may_not(schedule, every):
-    loss = noisy(np.r_[np.full(80, 3.0), np.linspace(3, 1, 70), np.geomspace(1, 500, 50)])
-    run = run_of(every, loss=loss, learning_rate=schedule(1e-7, 10, 200))
-    said = {name for step in range(150, 201, 5) for name in alarms(run.until(step * every))}
-    assert "divergence" in said if schedule is np.linspace else not said
-
-
 def test_one_nan_is_enough_to_decide():
     assert alarms(run_of(loss=[2.0, np.nan]))["nonfinite"].step == 2
 

@@ -23,7 +23,6 @@ POLICY_OBJECTIVES = frozenset({"grpo", "ppo", "rloo"})
 NEGATIVE_SHARE = 0.05  # a loss that is negative this often has no natural zero
 FLOOR_SHARE = 0.1  # of the starting loss: changes far below this are too small to matter
 HARDER, FEW_RECORDS = 1.15, 5  # times the loss before, in so many records on a new data set
-RANGE_START, RANGE, RANGE_BEND = 1e-5, 1000, 0.05  # a range test's first rate, its growth, and its tolerance
 LARGEST, SMALLEST = 1e100, 1e-100  # keeps sums and ratios of absurd values finite
 
 
@@ -73,22 +72,8 @@ def is_policy_run(run: Run) -> bool:
     return bool(len(moved) and loss[0] == 0 and moved[0] <= ROUNDS_TO_ZERO)
 
 
-def is_range_test(run: Run) -> bool:
-    """Whether the learning rate has grown by one factor at every step, from next to nothing. A warm-up adds."""
-    rate = positive(run.curve("learning_rate"))
-    if len(rate) < MIN_RECORDS or rate.values[0] > RANGE_START or rate.values[-1] < RANGE * rate.values[0]:
-        return False
-    logs = np.log(rate.values)
-    straight = np.interp(rate.steps, rate.steps[[0, -1]], logs[[0, -1]])
-    return bool(np.abs(logs - straight).max() <= RANGE_BEND * (logs[-1] - logs[0]))
-
-
 def require_falling_loss(run: Run) -> None:
     require_fixed_targets(run)
-    if is_range_test(run):
-        raise NotApplicable(
-            "the learning rate grows exponentially, as in a range test, which ends in a rising loss"
-        )
     if is_policy_run(run):
         raise NotApplicable("the level of a policy-gradient loss does not tell how training goes")
 
