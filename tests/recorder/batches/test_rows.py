@@ -163,6 +163,17 @@ def test_a_collator_that_sorts_texts_before_it_tokenizes_them_gives_no_wrong_row
     assert all(sample.row == (None if sorts else TEXTS.index(sample.text)) for sample in samples)
 
 
+def test_rows_that_are_indices_are_not_taken_for_class_labels(tmp_path):
+    def collate(rows):
+        inputs = tiny.tokenizer()([TEXTS[row] for row in rows], padding=True, return_tensors="pt")
+        return {**inputs, "labels": torch.tensor([1, 0])}
+
+    model = transformers.AutoModelForSequenceClassification.from_config(tiny.causal(num_labels=2).config)
+    loader = torch.utils.data.DataLoader(list(range(8)), batch_size=2, collate_fn=collate)
+    samples = samples_of(record(lambda: tiny.loop(model, loader), tmp_path))
+    assert sorted(sample.row for sample in samples) == list(range(8))
+
+
 @pytest.mark.parametrize("sorted_by", [None, "sampler", "collator"])
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_texts_with_no_class_get_no_wrong_row_from_a_collator_that_sorts(sorted_by, side, tmp_path):

@@ -54,7 +54,7 @@ def _tokens_of(row: Any) -> Grid | None:
 
 
 def _fields(row: Any) -> Iterable[Any]:
-    return row.values() if isinstance(row, Mapping) else row if type(row) in (tuple, list) else (row,)
+    return row.values() if isinstance(row, Mapping) else row if type(row) in (tuple, list) else ()
 
 
 def _class_of(row: Any) -> int | None:
@@ -63,7 +63,7 @@ def _class_of(row: Any) -> int | None:
 
 def _characters_of(row: Any) -> list[int] | None:
     """Of each text in it, and of all."""
-    sizes = [len(one) for one in _fields(row) if isinstance(one, str)]
+    sizes = [len(one) for one in (row, *_fields(row)) if isinstance(one, str)]
     return [*sizes, sum(sizes)] if sizes else None
 
 
